@@ -17,7 +17,7 @@ from qdiff.storage._atomic import FilePath, atomic_write
 from qdiff.storage._codec import Decoder, Encoder, digest
 from qdiff.storage._storable import has_stored_form
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_FILE_BYTES = 8 * 2**30
 
 _PLUMBING = ("builtins", "numpy", "pandas", "scipy", "sklearn")

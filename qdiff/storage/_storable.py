@@ -13,7 +13,7 @@ Stored = dict[str, Any]
 Upgrade = TypeVar("Upgrade", bound=Callable[[Stored], object])
 
 _CLASSES: dict[str, type["Storable"]] = {}
-_UPGRADES: dict[str, Callable[[Stored], object]] = {}
+_UPGRADES: dict[tuple[str, int], Callable[[Stored], object]] = {}
 
 
 def schema(*names: str, **renamed: str) -> dict[str, str]:
@@ -27,11 +27,14 @@ def schema(*names: str, **renamed: str) -> dict[str, str]:
     return {name: name for name in names} | renamed
 
 
-def upgrades(name: str) -> Callable[[Upgrade], Upgrade]:
-    """Register a function that builds today's object from the class `name` of a version-1 file."""
+def upgrades(name: str, version: int = 1) -> Callable[[Upgrade], Upgrade]:
+    """Register a function that builds today's object from the class `name` in that format.
+
+    It also serves the older formats that have no function of their own.
+    """
 
     def register(upgrade: Upgrade) -> Upgrade:
-        _UPGRADES[name] = upgrade
+        _UPGRADES[name, version] = upgrade
         return upgrade
 
     return register
@@ -40,11 +43,13 @@ def upgrades(name: str) -> Callable[[Upgrade], Upgrade]:
 class Storable:
     """Base of the classes that :func:`qdiff.save` can write.
 
-    Its ``_schema`` lists the fields that a file holds. A class whose fields are not simply its
-    attributes overrides ``_to_stored`` and ``_from_stored``.
+    Its ``_schema`` lists the fields that a file holds, and ``_if_missing`` the values of those that
+    older files lack. A class whose fields are not simply its attributes overrides ``_to_stored``
+    and ``_from_stored``.
     """
 
     _schema: ClassVar[dict[str, str]]
+    _if_missing: ClassVar[Stored] = {}
 
     def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
@@ -61,7 +66,7 @@ class Storable:
 
     @classmethod
     def _from_stored(cls, state: Stored) -> Self:
-        instance = cls.__new__(cls)
+        instance, state = cls.__new__(cls), cls._if_missing | state
         # A version-1 file also holds any attribute that its user had added to the model.
         vars(instance).update({cls._schema.get(key, key): value for key, value in state.items()})
         return instance
@@ -104,8 +109,8 @@ def find_builder(name: str, version: int) -> Callable[[Stored], object]:
     if library in ("qdiff", "sklearn") and package.isidentifier() and "__" not in package:
         # Asking for the class also loads a lazy one, and registers the package's upgrades.
         found = getattr(import_module(f"{library}.{package}"), class_name, None)
-        if version == 1 and name in _UPGRADES:
-            return _UPGRADES[name]
+        if upgraded := [old for known, old in _UPGRADES if known == name and old >= version]:
+            return _UPGRADES[name, min(upgraded)]
         if name in _CLASSES:
             return _CLASSES[name]._from_stored
         if library == "sklearn" and isinstance(found, type):

@@ -161,8 +161,8 @@ def test_foreign_files_are_refused(path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(path):
-    rewrite(path, format_version="3")
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    rewrite(path, format_version="4")
+    with pytest.raises(ValueError, match=r"format version 4.*Upgrade"):
         qdiff.load(path)
 
 
