@@ -24,12 +24,13 @@ from qdiff.circuits.quantities import Basis
 from qdiff.circuits.request import Request
 from qdiff.devices.base import RowDevice
 from qdiff.devices.ibm import _jobs
+from qdiff.devices.ibm._convert import keep_folds, takes_gate
 from qdiff.devices.ibm._cost import Cost
 from qdiff.devices.ibm._fakes import is_named_fake
 from qdiff.devices.ibm._jobs import Pub, pack
 from qdiff.devices.ibm._options import check_options, is_dry_run, options_in_force, record_dry_run
 from qdiff.devices.ibm._runtime import Dispatcher
-from qdiff.devices.ibm._transpile import Layout, Transpiled, calibration_key, keep_folds, takes_gate
+from qdiff.devices.ibm._transpile import Layout, Transpiled, calibration_key
 from qdiff.noise import NoisyCircuit, find_backend
 
 
@@ -133,7 +134,7 @@ class IBMDevice(RowDevice):
         require_memory(24 * n_angles, "Holding this call's angles", "Use fewer rows at a time.")
         calibration = calibration_key(self.backend)
         pubs = [
-            _pub(self._transpile(circuit, basis, calibration), shots, members)
+            self._pub(self._transpile(circuit, basis, calibration), shots, members)
             for (circuit, basis, shots), members in groups.items()
         ]
         if is_dry_run():
@@ -184,6 +185,14 @@ class IBMDevice(RowDevice):
                 pieces[source].append(piece)
         return pieces
 
+    def _pub(self, transpiled: Transpiled, shots: int, requests: list[Request]) -> Pub:
+        """More shots than a job may have are taken as several equal rows."""
+        angles = np.concatenate([request.angles for request in requests], dtype=float)
+        repeats = -(-shots // _jobs.MAX_EXECUTIONS)
+        layout = self._layout(requests[0].circuit.labels, options_in_force(self.own_options).layout)
+        fingerprint = transpiled.logical.fingerprint(layout)
+        return Pub(transpiled, angles.repeat(repeats, axis=0), -(-shots // repeats), fingerprint)
+
     def _transpile(self, circuit: Circuit, basis: Basis, calibration: Hashable) -> Transpiled:
         options = options_in_force(self.own_options)
         layout, level = self._layout(circuit.labels, options.layout), options.optimization_level
@@ -207,13 +216,6 @@ class IBMDevice(RowDevice):
                 f"wires {list(self.wires or labels)}, in the device's order; got {list(layout)}."
             )
         return tuple(layout[wires.index(label)] for label in labels)
-
-
-def _pub(transpiled: Transpiled, shots: int, requests: list[Request]) -> Pub:
-    """More shots than a job may have are taken as several equal rows."""
-    angles = np.concatenate([request.angles for request in requests], dtype=float)
-    repeats = -(-shots // _jobs.MAX_EXECUTIONS)
-    return Pub(transpiled, angles.repeat(repeats, axis=0), -(-shots // repeats))
 
 
 def _pretend(request: Request, basis: Basis) -> Outcomes:

@@ -24,6 +24,7 @@ class Pub(NamedTuple):
     circuit: Transpiled
     angles: Floats
     shots: int
+    fingerprint: str
 
 
 @dataclass
@@ -49,8 +50,8 @@ class Job:
         It is taken before transpiling, whose result changes with each day's calibration.
         """
         checksum = hashlib.sha256(repr(settings).encode())
-        for circuit, angles, shots in self.pubs:
-            checksum.update(repr((circuit.fingerprint, angles.shape, shots)).encode())
+        for _, angles, shots, fingerprint in self.pubs:
+            checksum.update(repr((fingerprint, angles.shape, shots)).encode())
             # A restart on another machine may round the last bits differently.
             checksum.update((angles.round(10) + 0.0).tobytes())
         return checksum.hexdigest()[:24]
@@ -66,13 +67,13 @@ def pack(pubs: Sequence[Pub]) -> list[Job]:
 def _fill(pubs: Sequence[Pub], sources: list[int]) -> Iterator[Job]:
     job, executions, payload = Job([], []), MAX_EXECUTIONS, MAX_PAYLOAD_BYTES
     for source in sources:
-        circuit, angles, shots = pubs[source]
+        circuit, angles, shots, fingerprint = pubs[source]
         circuit_bytes = _BYTES_PER_GATE * len(circuit.native)
         row_bytes = _BYTES_PER_ANGLE * max(angles.shape[1], 1)
         while len(angles):
             rows = min(len(angles), executions // shots, (payload - circuit_bytes) // row_bytes)
             if rows > 0:
-                job.pubs.append(Pub(circuit, angles[:rows], shots))
+                job.pubs.append(Pub(circuit, angles[:rows], shots, fingerprint))
                 job.sources.append(source)
                 angles = angles[rows:]
                 executions -= rows * shots

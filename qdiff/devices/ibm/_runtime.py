@@ -122,7 +122,7 @@ class Dispatcher:
         tag = ticket.entry.begin(self._backend.name)
         self._budget.spend(cost)
         mode = sessions.mode(self._backend, seconds_left) if self._is_real else self._backend
-        pubs = [(c.native, c.bindings(angles), shots) for c, angles, shots in ticket.job.pubs]
+        pubs = [(c.native, c.bindings(angles), shots) for c, angles, shots, _ in ticket.job.pubs]
         try:
             ticket.handle = self._sampler(mode, tag, ticket.seed).run(pubs)
             ticket.entry.update(job_id=ticket.handle.job_id())

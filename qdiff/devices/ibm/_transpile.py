@@ -1,63 +1,26 @@
 """A circuit structure, transpiled once with a symbol for each angle."""
 
-import hashlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import pennylane as qml
-from pennylane.devices.preprocess import null_postprocessing
-from pennylane.operation import Operator
-from pennylane.tape import QuantumScript
-from pennylane_qiskit.converter import QISKIT_OPERATION_MAP
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import Parameter, ParameterExpression, ParameterVector
-from qiskit.circuit.library import Barrier, MCXGate, XGate
+from qiskit.circuit import ParameterExpression
 from qiskit.providers import BackendV2
 from qiskit.transpiler import Target, TranspilerError
-from scipy import linalg, sparse
+from scipy import sparse
 
 from qdiff._arrays import Floats
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit, Instruction
-from qdiff.circuits.operators import has_one_angle
 from qdiff.circuits.quantities import Basis
+from qdiff.devices.ibm._convert import UNFIT, to_qiskit
 from qdiff.noise import NATIVE_GATES, Noise, NoisyCircuit
 
 Layout = tuple[int, ...] | None
 
-# StatePrep would become a reset, and gates of several angles would be transpiled for each value.
-_UNFIT = {"StatePrep", "U2", "U3", "Adjoint(GlobalPhase)"}
-_GATES = QISKIT_OPERATION_MAP.keys() - _UNFIT | {"GlobalPhase", "FlipSign", "MultiControlledX"}
-_SIMULATED = [name for name, known_as in NATIVE_GATES.items() if known_as not in _UNFIT]
-
-
-def takes_gate(op: Operator) -> bool:
-    """Whether ``op`` has a Qiskit gate, in pennylane-qiskit's converter or in `_append`."""
-    return op.name in _GATES or _is_only_a_matrix(op)
-
-
-def _is_only_a_matrix(op: Operator) -> bool:
-    return op.has_matrix and not has_one_angle(op) and not op.has_decomposition
-
-
-@qml.transform
-def keep_folds(tape: QuantumScript) -> tuple[Sequence[QuantumScript], Callable]:
-    """Put a barrier where a gate meets its own `Adjoint`, or the transpiler would undo a fold."""
-    ops = tape.operations[:1]
-    for first, second in pairwise(tape.operations):
-        if _is_adjoint(first, of=second) or _is_adjoint(second, of=first):
-            with unrecorded():
-                ops.append(qml.Barrier())
-        ops.append(second)
-    is_folded = len(ops) > len(tape.operations)
-    return (tape.copy(operations=ops) if is_folded else tape,), null_postprocessing
-
-
-def _is_adjoint(op: Operator, of: Operator) -> bool:
-    # The very same gate: a kernel's two halves are merely equal, and should cancel where they can.
-    return getattr(op, "base", None) is of and isinstance(op, qml.ops.Adjoint)
+_SIMULATED = [name for name, known_as in NATIVE_GATES.items() if known_as not in UNFIT]
 
 
 class Transpiled:
@@ -70,27 +33,20 @@ class Transpiled:
     ----------
     native : QuantumCircuit
         Its classical bit i holds the basis's i-th wire.
-    fingerprint : str
-        A digest of the circuit before it was transpiled.
+    logical : LogicalCircuit
+        The circuit before it was transpiled. It names the job in the journal, so it never changes.
     """
 
     def __init__(
         self, circuit: Circuit, basis: Basis, backend: BackendV2, layout: Layout, level: int
     ) -> None:
         self._backend, self._n_columns = backend, circuit.n_columns
-        symbols = ParameterVector("angle", self._n_columns)
-        gates, ending = (QuantumCircuit(circuit.n_wires, len(basis.wires)) for _ in range(2))
-        for op, column in circuit.gates:
-            _append(gates, op, op.data if column is None else [symbols[column]])
-        for op in basis.rotations:
-            _append(ending, op, op.data)
-        ending.measure(basis.wires, range(len(basis.wires)))
-        logical = gates.compose(ending)
-        self.fingerprint = _fingerprint(logical, layout)
+        self.logical = to_qiskit(circuit, basis)
+        gates, ending = self.logical
         if layout is None and (unfolded := _unfolded(gates)) is not None:
             chosen = _transpile(unfolded.compose(ending), backend, None, level).layout
             layout = chosen and chosen.initial_index_layout(filter_ancillas=True)
-        self.native = _transpile(logical, backend, layout, level)
+        self.native = _transpile(gates.compose(ending), backend, layout, level)
         self._columns = [symbol.index for symbol in self.native.parameters]
         self.two_qubit_depth = self.native.depth(
             lambda gate: len(gate.qubits) == 2 and not gate.is_directive()
@@ -196,52 +152,6 @@ def split_measurements(circuit: QuantumCircuit) -> tuple[QuantumCircuit, list[in
     for index in reversed([k for k, gate in enumerate(gates.data) if gate.name == "measure"]):
         del gates.data[index]
     return gates, measured
-
-
-def _append(circuit: QuantumCircuit, op: Operator, values: Sequence[float | Parameter]) -> None:
-    wires = op.wires.tolist()
-    if isinstance(op, qml.Barrier):
-        if not op.hyperparameters["only_visual"]:
-            wires = wires or list(range(circuit.num_qubits))
-            circuit.append(Barrier(len(wires)), wires)
-    elif isinstance(op, qml.MultiControlledX):
-        _flip(circuit, wires, op.control_values)
-    elif isinstance(op, qml.FlipSign):
-        *controls, last = op.hyperparameters["arr_bin"]
-        # A turn that takes the marked bit of the last wire to |−⟩, which a flip negates.
-        turn = np.pi / 2 if last else -np.pi / 2
-        circuit.ry(turn, wires[-1])
-        _flip(circuit, wires, controls)
-        circuit.ry(-turn, wires[-1])
-    elif isinstance(op, qml.QubitUnitary) or op.name not in _GATES:
-        # Qiskit counts a matrix's qubits from its least significant bit, and allows no rounding.
-        circuit.unitary(linalg.polar(np.asarray(op.matrix(), complex))[0], wires[::-1])
-    elif not isinstance(op, qml.GlobalPhase | qml.Identity):
-        angles = [value if isinstance(value, Parameter) else float(value) for value in values]
-        circuit.append(QISKIT_OPERATION_MAP[op.name](*angles), wires)
-
-
-def _flip(circuit: QuantumCircuit, wires: list[int], control_values: Sequence[int]) -> None:
-    """Qiskit's synthesis of a flip with many controls is shorter than PennyLane's."""
-    zeros = [wire for wire, value in zip(wires[:-1], control_values, strict=True) if not value]
-    for wire in zeros:
-        circuit.x(wire)
-    circuit.append(MCXGate(len(wires) - 1) if len(wires) > 1 else XGate(), wires)
-    for wire in zeros:
-        circuit.x(wire)
-
-
-def _fingerprint(circuit: QuantumCircuit, layout: Layout) -> str:
-    """Part of a job's name in the journal, so the same circuit must always give the same one."""
-    checksum = hashlib.sha256(repr(layout).encode())
-    for gate in circuit.data:
-        bits = [circuit.find_bit(bit).index for bit in (*gate.qubits, *gate.clbits)]
-        values = [
-            value.name if isinstance(value, Parameter) else (np.round(value, 10) + 0.0).tolist()
-            for value in gate.params
-        ]
-        checksum.update(repr((gate.name, bits, values)).encode())
-    return checksum.hexdigest()
 
 
 def _linear_map(
