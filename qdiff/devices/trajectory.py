@@ -1,11 +1,10 @@
 """`qdiff.trajectory`: any circuit under open-system noise, gate by gate."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
-from numbers import Integral
 from typing import Self
 
-import numpy as np
 import pennylane as qml
 from pennylane.measurements import ShotsLike
 from pennylane.operation import Channel, Operator
@@ -20,9 +19,10 @@ from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.lowering import is_native
 from qdiff.circuits.outcomes import Distribution
 from qdiff.circuits.quantities import Basis
-from qdiff.circuits.request import Request
+from qdiff.circuits.request import Answer, Request
 from qdiff.devices.base import RowDevice
 from qdiff.noise import Noise, NoisyCircuit
+from qdiff.noise.simulation import check_width, noise_wires, scheduled
 from qdiff.storage import Storable, Stored
 
 MAX_TRAJECTORIES = 10**8
@@ -55,6 +55,7 @@ class TrajectoryDevice(RowDevice, Storable):
 
     Examples
     --------
+    >>> import numpy as np
     >>> device = qml.device("qdiff.trajectory", noise=Noise(damping=np.log(2)))
     >>> qml.QNode(lambda: (qml.X(0), qml.probs(0))[1], device)().round(3)
     array([0.5, 0.5])
@@ -86,9 +87,9 @@ class TrajectoryDevice(RowDevice, Storable):
         if trajectories is not None:
             check_count("trajectories", trajectories, high=MAX_TRAJECTORIES)
         if self.wires is not None:
-            noise.on(range(len(self.wires)))
-            if not noise.gates:  # only a calibration may cover more wires than are used
-                noise.jump_operators(len(self.wires))
+            check_width(noise, len(self.wires))
+        if noise.is_scheduled:
+            self.takes_gate = _takes_gate_or_barrier  # type: ignore[method-assign]
         self.noise, self.method, self.trajectories = noise, method, trajectories
         self.n_jobs, self.torch_device = n_jobs, check_torch_device(torch_device)
 
@@ -103,6 +104,10 @@ class TrajectoryDevice(RowDevice, Storable):
     def noisy_circuit(self, circuit: Circuit, basis: Basis) -> NoisyCircuit:
         """How this device runs ``circuit`` and measures ``basis``, for any angles and drift."""
         return _noisy_circuit(circuit, (basis,), self.noise, self._qubits(circuit.labels))
+
+    def measure(self, requests: Sequence[Request]) -> Iterator[Answer]:
+        # Before light cones are cut, since gates outside them make their wires wait.
+        return super().measure([self._scheduled(request) for request in requests])
 
     def run(self, requests: Sequence[Request]) -> Iterator[list[Distribution]]:
         # The parts of a gradient share their trajectories, as the rows of one part do.
@@ -124,17 +129,11 @@ class TrajectoryDevice(RowDevice, Storable):
         return is_cheaper and n_wires <= _MOST_AUTO_DENSITY_WIRES
 
     def _qubits(self, labels: Sequence[Hashable]) -> tuple[int, ...]:
-        """The wire of the noise under each label."""
-        if self.wires is not None:
-            return tuple(self.wires.indices(labels))
-        if self.noise.n_wires is None and not (self.noise.jumps or self.noise.gates):
-            return tuple(range(len(labels)))
-        if not all(isinstance(label, Integral) for label in labels):
-            raise ValueError(
-                f"The noise differs by wire, and the labels {list(labels)} do not say which wire "
-                "is which. Give the device its wires, in the order of the noise's values."
-            )
-        return tuple(np.array(labels, int).tolist())
+        return noise_wires(self.noise, self.wires, labels)
+
+    def _scheduled(self, request: Request) -> Request:
+        qubits = self._qubits(request.circuit.labels)
+        return replace(request, circuit=scheduled(request.circuit, self.noise, qubits))
 
     def _to_stored(self) -> Stored:
         return {
@@ -150,13 +149,17 @@ class TrajectoryDevice(RowDevice, Storable):
         return cls(**state)
 
 
+def _takes_gate_or_barrier(op: Operator) -> bool:
+    return isinstance(op, qml.Barrier) or TrajectoryDevice.takes_gate(op)
+
+
 @lru_cache(maxsize=256)  # a wide circuit has one for each light cone
 def _noisy_circuit(
     circuit: Circuit, bases: tuple[Basis, ...], noise: Noise, qubits: tuple[int, ...]
 ) -> NoisyCircuit:
-    """Noise acts on a gate's own wires, so what lies outside the light cone can still go."""
+    """Noise spreads no observable further than gates do, so all but the light cone can go."""
     measured = {wire for basis in bases for wire in basis.wires}
-    gates = circuit.light_cone(measured)
+    gates = scheduled(circuit, noise, qubits).light_cone(measured)
     used = sorted(measured.union(*(gate.op.wires for gate in gates)))
     require_wires(TrajectoryDevice.name, len(used))
     return NoisyCircuit(gates, bases, noise, {wire: qubits[wire] for wire in used})

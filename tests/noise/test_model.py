@@ -11,11 +11,12 @@ from qiskit.providers import QubitProperties
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import PTM, average_gate_fidelity
 from qiskit.transpiler import InstructionProperties, Target
+from scipy.linalg import expm
 
 import qdiff
 from qdiff import Noise
 from qdiff.noise import find_backend
-from qdiff.noise.simulation._transfer import depolarizing, lindblad
+from qdiff.noise.simulation._transfer import depolarizing, lindbladian
 
 RICH = Noise(
     depolarizing={"X": [0.01, 0.02], "z": 0.03},
@@ -97,7 +98,7 @@ def test_a_calibration_gives_times_and_asymmetric_readout():
 def test_a_gates_total_error_is_the_reported_one():
     noise, backend = Noise.from_backend("fake_manila", [0, 1]), find_backend("fake_manila")
     gate = next(gate for gate in noise.gates if gate[:2] == ("CNOT", (0, 1)))
-    channel = lindblad(noise.jump_operators(2), (0, 1), gate.duration)
+    channel = expm(lindbladian(noise.jump_operators(2), (0, 1)) * gate.duration)
     channel = channel @ depolarizing(gate.depolarizing, 2)
     assert 1 - average_gate_fidelity(PTM(channel)) == pytest.approx(
         backend.target["cx"][0, 1].error

@@ -3,6 +3,17 @@
 from qdiff.noise.description._backends import find_backend
 from qdiff.noise.description._calibration import NATIVE_GATES, GateCalibration
 from qdiff.noise.description._drift import Drift
-from qdiff.noise.description._noise import PAULIS, Jump, Noise
+from qdiff.noise.description._jumps import Jump
+from qdiff.noise.description._layers import Layer
+from qdiff.noise.description._noise import PAULIS, Noise
 
-__all__ = ["NATIVE_GATES", "PAULIS", "Drift", "GateCalibration", "Jump", "Noise", "find_backend"]
+__all__ = [
+    "NATIVE_GATES",
+    "PAULIS",
+    "Drift",
+    "GateCalibration",
+    "Jump",
+    "Layer",
+    "Noise",
+    "find_backend",
+]

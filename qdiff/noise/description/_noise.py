@@ -3,15 +3,17 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from qdiff._arrays import Floats, to_numpy
+from qdiff._arrays import Floats
+from qdiff._limits import check_choice
 from qdiff.noise.description import _calibration, _rates
 from qdiff.noise.description._backends import find_backend
 from qdiff.noise.description._calibration import GateCalibration
+from qdiff.noise.description._jumps import Jump, as_jump
+from qdiff.noise.description._layers import Layer
 from qdiff.noise.description._rates import PerKey, PerWire, leaves, map_leaves, per_key, per_wire
 from qdiff.storage import Storable, Stored, schema
 
@@ -26,19 +28,6 @@ LOWERING = np.array([[0, 1], [0, 0]], dtype=complex)
 
 _RATES = ("depolarizing", "damping", "dephasing")
 _PER_WIRE = (*_RATES, "readout", "over_rotation", "zz")
-
-
-class Jump(NamedTuple):
-    """A jump operator L, with the square root of its rate included.
-
-    Examples
-    --------
-    >>> Noise(damping=0.25).jump_operators(1)[0].matrix.real.tolist()
-    [[0.0, 0.5], [0.0, 0.0]]
-    """
-
-    matrix: np.ndarray
-    wires: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,6 +62,13 @@ class Noise(Storable):
     gates : sequence of GateCalibration, default=()
         A processor's native gates, which then take the place of ``durations``. `from_backend`
         fills it in.
+    idle : bool, default=False
+        Whether the rates also act on a wire while it waits for others. Gates then run as late as
+        possible, and all wires are measured together.
+    layers : sequence, default=()
+        Pauli rates for each layer of two-wire gates, as ``(pairs, rates)`` or as the ``LayerError``
+        of IBM's noise learner. With rates such as ``{"X0": 0.001, "Z1 Z2": 0.002}``, the channel
+        exp(Σ λ (P ρ P − ρ)) precedes each run of gates on those pairs.
 
     Notes
     -----
@@ -85,7 +81,7 @@ class Noise(Storable):
     Noise(damping=(0.04,), readout={'0->1': 0.02, '1->0': 0.1})
     """
 
-    _schema = schema(*_PER_WIRE, "jumps", "durations", "gates")
+    _schema = schema(*_PER_WIRE, "jumps", "durations", "gates", "idle", "layers")
 
     depolarizing: PerKey = 0.0
     damping: PerWire = 0.0
@@ -96,22 +92,27 @@ class Noise(Storable):
     zz: PerWire = 0.0
     durations: float | Mapping[str | int, float] = 1.0
     gates: Sequence[GateCalibration] = ()
+    idle: bool = False
+    layers: Sequence[Layer] = ()
 
     def __post_init__(self) -> None:
         # A lone sum or product would be read as a sequence of its operands.
         jumps = [self.jumps] if hasattr(self.jumps, "has_matrix") else self.jumps
+        check_choice("idle", self.idle, (True, False))
         checked = {
             "depolarizing": per_key("depolarizing", self.depolarizing, AXES),
             "damping": per_wire("damping", self.damping),
             "dephasing": per_wire("dephasing", self.dephasing),
             "readout": per_key("readout", self.readout, FLIPS, high=1.0),
-            "jumps": tuple(_as_jump(jump) for jump in jumps),
+            "jumps": tuple(as_jump(jump) for jump in jumps),
             "over_rotation": per_wire("over_rotation", self.over_rotation, low=-np.inf),
             "zz": per_wire("zz", self.zz, low=-np.inf),
             "durations": _rates.as_durations(self.durations),
             "gates": tuple(
                 GateCalibration(name, tuple(on), *rest) for name, on, *rest in self.gates
             ),
+            "idle": bool(self.idle),
+            "layers": tuple(map(Layer.read, self.layers)),
         }
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -142,7 +143,9 @@ class Noise(Storable):
         return cls(damping=(1 / relaxation).tolist(), dephasing=dephasing.tolist(), **others)
 
     @classmethod
-    def from_backend(cls, backend: "str | BackendV2", qubits: Sequence[int] | None = None) -> Self:
+    def from_backend(
+        cls, backend: "str | BackendV2", qubits: Sequence[int] | None = None, *, idle: bool = False
+    ) -> Self:
         """The noise in an IBM calibration, with times in seconds.
 
         Each gate depolarises and then relaxes, so that its total error is the reported one. T2 is
@@ -152,9 +155,11 @@ class Noise(Storable):
         Parameters
         ----------
         backend : BackendV2 or str
-            A Qiskit backend, or a name such as ``"fake_manila"`` or ``"ibm_torino"``.
+            A Qiskit backend, or a name such as ``"fake_manila"`` or ``"ibm_fez"``.
         qubits : sequence of int, optional
             The physical qubit under each wire. By default wire i is qubit i.
+        idle : bool, default=False
+            Whether qubits also decay while they wait.
         """
         processor = find_backend(backend)
         on_chip = range(processor.num_qubits)
@@ -169,12 +174,18 @@ class Noise(Storable):
             readout=_calibration.readout_errors(processor, qubits),
             durations=0.0,
             gates=list(_calibration.native_gates(processor.target, qubits)),
+            idle=idle,
         )
 
     @property
     def n_wires(self) -> int | None:
         """The number of wires that values were given for; None if they fit any number."""
         return next(iter(self._lengths()), None)
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether a wire's noise depends on the gates of other wires."""
+        return self.idle or bool(self.layers)
 
     def scaled(self, factor: float) -> Self:
         """This noise with all but its coherent errors multiplied by ``factor``."""
@@ -186,6 +197,7 @@ class Noise(Storable):
             readout=map_leaves(lambda flip: np.minimum(flip * factor, 1.0), self.readout),
             jumps=[Jump(matrix * np.sqrt(factor), wires) for matrix, wires in self.jumps],
             gates=[gate.scaled(factor) for gate in self.gates],
+            layers=[layer.scaled(factor) for layer in self.layers],
         )
 
     def on(self, wires: Sequence[int]) -> Self:
@@ -213,6 +225,7 @@ class Noise(Storable):
                 for gate in self.gates
                 if new.keys() >= set(gate.wires)
             ],
+            layers=[layer.on(new) for layer in self.layers],
         )
 
     def jump_operators(self, n_wires: int) -> list[Jump]:
@@ -243,6 +256,7 @@ class Noise(Storable):
         values = {field.name: copy.copy(getattr(self, field.name)) for field in fields(self)}
         values["jumps"] = tuple((matrix.tolist(), wires) for matrix, wires in self.jumps)
         values["gates"] = tuple(map(tuple, self.gates))
+        values["layers"] = tuple(layer.plain() for layer in self.layers)
         return values
 
     def _to_stored(self) -> Stored:
@@ -254,7 +268,7 @@ class Noise(Storable):
 
     def _key(self) -> tuple[object, ...]:
         """Read anew each time: a noise keys caches, and its mappings can be edited in place."""
-        values = [getattr(self, name) for name in (*_PER_WIRE, "durations", "gates")]
+        values = [getattr(self, name) for name in self._schema if name != "jumps"]
         jumps = [(wires, *matrix.ravel().tolist()) for matrix, wires in self.jumps]
         return *(frozenset(v.items()) if isinstance(v, dict) else v for v in values), *jumps
 
@@ -285,23 +299,3 @@ class Noise(Storable):
                     f"A jump operator acts on wires {list(jump.wires)}, but there are only "
                     f"{n_wires} wires, counted from 0."
                 )
-
-
-def _as_jump(jump: "Operator") -> Jump:
-    """A copy of an operator, or of a pair of a matrix and its wires."""
-    if hasattr(jump, "has_matrix"):
-        jump = (jump.matrix(), jump.wires)
-    if not isinstance(jump, Sequence) or len(jump) != 2:
-        raise TypeError(f"A jump must be a PennyLane operator or (matrix, wires); got {jump!r}.")
-    matrix = to_numpy(jump[0]).astype(complex)
-    wires = (jump[1],) if isinstance(jump[1], Integral) else tuple(jump[1])
-    counted = all(isinstance(wire, Integral) and int(wire) >= 0 for wire in wires)
-    if not (wires and counted and len(set(wires)) == len(wires)):
-        raise ValueError(f"A jump's wires must be distinct integers from 0; got {list(wires)}.")
-    if matrix.shape != (2 ** len(wires),) * 2 or not np.isfinite(matrix).all():
-        raise ValueError(
-            f"A jump on {len(wires)} wires needs a finite matrix of shape "
-            f"{(2 ** len(wires),) * 2}; got shape {matrix.shape}."
-        )
-    matrix.flags.writeable = False
-    return Jump(matrix, tuple(int(wire) for wire in wires))

@@ -33,6 +33,14 @@ def per_wire(name: str, value: ArrayLike, low: float = 0.0, high: float = np.inf
     return tuple(array.tolist()) if array.ndim else float(array)
 
 
+def one_number(name: str, value: float) -> float:
+    """Check a rate or a time that cannot differ by wire."""
+    checked = per_wire(name, value)
+    if not isinstance(checked, float):
+        raise TypeError(f"{name} must be a number; got {value!r}.")
+    return checked
+
+
 def per_key(name: str, value: PerKey, keys: Sequence[str], high: float = np.inf) -> PerKey:
     """Like `per_wire`, but also takes a mapping from some of ``keys`` to such values."""
     if not isinstance(value, Mapping):
@@ -58,20 +66,16 @@ def map_leaves(function: Callable[[Floats], Floats], value: PerKey) -> PerKey:
 def as_durations(durations: float | Mapping[str | int, float]) -> float | dict[str | int, float]:
     """Check one duration, or a mapping of them, whose gates get PennyLane's names."""
 
-    def number(name: str, value: float) -> float:
-        checked = per_wire(name, value)
-        if not isinstance(checked, float):
-            raise TypeError(f"{name} must be a number, or a mapping from gates to numbers.")
-        return checked
-
     def gate(key: str | int) -> str | int:
         if not isinstance(key, str | Integral):
             raise TypeError(f"durations are keyed by a gate's name or its width; got {key!r}.")
         return int(key) if str(key).isdecimal() else _GATE_NAMES.get(str(key), str(key))
 
     if isinstance(durations, Mapping):
-        return {gate(key): number(f"durations[{key!r}]", value) for key, value in durations.items()}
-    return number("durations", durations)
+        return {gate(k): one_number(f"durations[{k!r}]", value) for k, value in durations.items()}
+    if np.ndim(durations):
+        raise TypeError("durations must be a number, or a mapping from gates to numbers.")
+    return one_number("durations", durations)
 
 
 def table(value: PerKey, keys: Sequence[str], n_wires: int) -> Floats:

@@ -18,7 +18,7 @@ from qdiff.circuits.quantities import Basis
 from qdiff.engine.state import Marginal, Program, Simulation
 from qdiff.noise.description import Drift, Noise
 from qdiff.noise.simulation._density import DensityProgram
-from qdiff.noise.simulation._gate_noise import GateNoise, Step
+from qdiff.noise.simulation._gate_noise import GateNoise, Mark, Step
 from qdiff.noise.simulation._trajectories import TrajectoryProgram
 
 _SHARD_TRAJECTORIES = 256
@@ -34,7 +34,8 @@ class NoisyCircuit:
     Parameters
     ----------
     instructions : sequence of Instruction
-        Gates and channels on one or two wires.
+        Gates and channels on one or two wires. A noise with ``idle`` or ``layers`` acts where
+        ``qdiff.noise.simulation.scheduled`` has marked them.
     measurements : sequence of Basis
         The change to each basis is free of noise.
     noise : Noise
@@ -76,7 +77,7 @@ class NoisyCircuit:
         self._instructions, self._bases, self._routing = instructions, measurements, routing
         self._numbers = errors.numbers
         self._wires = [[self._numbers[wire] for wire in basis.wires] for basis in measurements]
-        self._steps = [step for instruction in instructions for step in errors.steps(instruction)]
+        self._steps = list(errors.steps(instructions))
         self._flips = self.noise.readout_flips(self.n_wires)
         self.readout_flips = self._flips[self._wires[0]]
         self._densities: dict[tuple[tuple[int, ...], tuple[str, ...]], DensityProgram] = {}
@@ -130,7 +131,7 @@ class NoisyCircuit:
 
     @cached_property
     def _ideal(self) -> Program:
-        gates = [gate for gate in self._instructions if not isinstance(gate.op, Channel)]
+        gates = [gate for gate in self._instructions if not isinstance(gate.op, Channel | Mark)]
         return program_of(gates, self._numbers)
 
     @cached_property

@@ -1,17 +1,29 @@
 """What noise does to each gate of a circuit, as steps that either simulation method can run."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pennylane as qml
+from pennylane.operation import Operator
+from scipy.linalg import expm
 
 from qdiff.circuits.circuit import Instruction
 from qdiff.circuits.lowering import lower
+from qdiff.circuits.operators import PLAIN_GATES
 from qdiff.engine import Angle, Flip, Gate, Matrix, Rotation
-from qdiff.noise.description import PAULIS, Noise
-from qdiff.noise.simulation._transfer import Transfer, depolarizing, lindblad, sandwich
+from qdiff.noise.description import PAULIS, Jump, Noise
+from qdiff.noise.simulation._transfer import (
+    Transfer,
+    depolarizing,
+    lindbladian,
+    pauli_lindblad,
+    sandwich,
+)
+
+Wires = tuple[int, ...]
 
 # The native pulses that IBM's processors spend on a gate. All other gates take two.
 _PULSES = {
@@ -36,21 +48,47 @@ class Step(NamedTuple):
     """
 
     action: Gate | Channel
-    wires: tuple[int, ...]
+    wires: Wires
     drift: str = ""
     over_rotation: float = 0.0
+
+
+class Mark(Operator):
+    """No gate, but a place on one wire where the schedule puts noise."""
+
+    num_params = 0
+
+
+class Wait(Mark):
+    """The wire idles for ``duration``."""
+
+    def __init__(self, duration: float, wire: int) -> None:
+        self.duration = duration
+        super().__init__(wires=wire)
+
+
+class LayerStart(Mark):
+    """The circuit's ``run``-th run of entanglers begins, and has the noise of that ``layer``."""
+
+    def __init__(self, layer: int, run: int, wire: int) -> None:
+        self.layer, self.run = layer, run
+        super().__init__(wires=wire)
 
 
 class GateNoise:
     """The errors of gates on the wires of ``qubits``, which maps them to those of ``noise``.
 
-    Steps count those wires from 0, in their order.
+    Steps count those wires from 0, in their order. Unless the noise ``may_drift``, coherent errors
+    are part of the angles, and those of size zero are left out.
     """
 
-    def __init__(self, noise: Noise, qubits: Mapping[int, int]) -> None:
+    def __init__(self, noise: Noise, qubits: Mapping[int, int], may_drift: bool = True) -> None:
         self.noise, n_wires = noise.on(list(qubits.values())), len(qubits)
         self.numbers = {wire: number for number, wire in enumerate(qubits)}
-        self._jumps = self.noise.jump_operators(n_wires)
+        self._may_drift = may_drift
+        self._jumps: dict[frozenset[int], list[Jump]] = defaultdict(list)
+        for jump in self.noise.jump_operators(n_wires):
+            self._jumps[frozenset(jump.wires)].append(jump)
         if wide := [jump.wires for jump in noise.jumps if len(jump.wires) > 2]:
             raise ValueError(
                 f"In a circuit, a jump operator may span two wires; one spans {list(wide[0])}. "
@@ -67,55 +105,120 @@ class GateNoise:
         }
         pairs = [gate[2:] for gate in noise.gates if len(gate.wires) == 2]
         self._typical_pair = tuple(np.median(pairs, axis=0)) if pairs else (0.0, 0.0)
-        self._errors: dict[tuple[str, tuple[int, ...]], tuple[float, list[Step]]] = {}
+        self._plain_gates: dict[tuple[type, Wires], list[Step]] = {}
+        self._errors: dict[tuple[str, Wires], list[Step]] = {}
+        self._generators: dict[Wires, Transfer] = {}
+        self._decays: dict[tuple[Wires, float], list[Step]] = {}
+        self._layers: dict[int, list[Step]] = {}
+        self._channels: dict[bytes, Channel] = {}
 
-    def steps(self, instruction: Instruction) -> Iterator[Step]:
-        """The gate as it is really applied, and then its errors."""
-        op = instruction.op
-        wires = tuple(self.numbers[wire] for wire in op.wires if wire in self.numbers)
-        if isinstance(op, qml.Identity):
-            for wire in wires:
-                yield from self._noisy(op.name, (wire,), [], False)
-        elif isinstance(op, qml.operation.Channel):
-            kraus = [np.asarray(matrix, complex) for matrix in op.kraus_matrices()]
-            yield Step(Channel(np.sum([sandwich(k, k) for k in kraus], axis=0)), wires)
-        elif wires and not isinstance(op, qml.GlobalPhase | qml.WireCut | qml.Snapshot):
-            gates = list(lower(instruction, self.numbers))
-            yield from self._noisy(op.name, wires, gates, instruction.column is not None)
+    def steps(self, instructions: Iterable[Instruction]) -> Iterator[Step]:
+        """Each gate as it is really applied, and then its errors."""
+        run = None
+        for instruction in instructions:
+            op, wires = instruction.op, self._wires(instruction.op)
+            if type(op) in PLAIN_GATES and (instruction.column is not None or not op.data):
+                yield from self._plain(instruction, wires)
+            elif isinstance(op, Wait):
+                yield from self._decay(wires, op.duration)
+            elif isinstance(op, LayerStart):
+                if op.run != run:  # the first of a run's marks stands for them all
+                    run = op.run
+                    yield from self._layer(op.layer)
+            elif isinstance(op, qml.Identity):
+                for wire in wires:
+                    yield from self._errors_of(op.name, (wire,))
+            elif isinstance(op, qml.operation.Channel):
+                kraus = [np.asarray(matrix, complex) for matrix in op.kraus_matrices()]
+                yield Step(self._channel(np.sum([sandwich(k, k) for k in kraus], axis=0)), wires)
+            elif wires and instruction.is_observable:
+                yield from self._noisy(instruction, wires)
 
-    def _noisy(
-        self, name: str, wires: tuple[int, ...], gates: list[Gate], has_angles: bool
-    ) -> Iterator[Step]:
-        if (name, wires) not in self._errors:
-            self._errors[name, wires] = self._errors_of(name, wires)
-        duration, errors = self._errors[name, wires]
-        is_pulse = duration > 0 and (has_angles or len(wires) == 1)
-        excess = float(self._over_rotation[list(wires)].mean())
-        for gate in gates:
+    def duration(self, op: Operator) -> float:
+        """How long ``op`` keeps its wires busy."""
+        if isinstance(op, qml.operation.Channel | qml.Barrier):
+            return 0.0
+        return self._timing(op.name, self._wires(op))[0]
+
+    def _wires(self, op: Operator) -> Wires:
+        return tuple(self.numbers[wire] for wire in op.wires.labels if wire in self.numbers)
+
+    def _plain(self, instruction: Instruction, wires: Wires) -> Iterator[Step]:
+        """Gates that differ only in their column share the work of finding their steps."""
+        op, column = instruction
+        if (type(op), wires) not in self._plain_gates:
+            self._plain_gates[type(op), wires] = list(self._noisy(instruction, wires))
+        for step in self._plain_gates[type(op), wires]:
+            gate = step.action
+            if column is not None and isinstance(gate, Rotation) and gate.angle.column >= 0:
+                angle = Angle(gate.angle.offset, column, gate.angle.scale)
+                step = Step(Rotation(gate.word, angle, gate.controls), *step[1:])
+            yield step
+
+    def _noisy(self, instruction: Instruction, wires: Wires) -> Iterator[Step]:
+        name, has_angle = instruction.op.name, instruction.column is not None
+        excess = float(sum(self._over_rotation[wire] for wire in wires)) / len(wires)
+        is_pulse = self._timing(name, wires)[0] > 0 and (has_angle or len(wires) == 1)
+        over_rotates = is_pulse and (self._may_drift or excess != 0)
+        for gate in lower(instruction, self.numbers):
             if isinstance(gate, Rotation) and not (gate.word or gate.controls):
                 continue
-            for part in _as_rotations(gate) if is_pulse and len(wires) == 1 else [gate]:
-                if is_pulse and isinstance(part, Rotation):
+            for part in _as_rotations(gate) if over_rotates and len(wires) == 1 else [gate]:
+                if not (over_rotates and isinstance(part, Rotation)):
+                    yield Step(part, wires)
+                elif self._may_drift:
                     yield Step(part, wires, "over_rotation", excess)
                 else:
-                    yield Step(part, wires)
-        yield from errors
+                    yield Step(replace(part, angle=part.angle.times(1 + excess)), wires)
+        yield from self._errors_of(name, wires)
 
-    def _errors_of(self, name: str, wires: tuple[int, ...]) -> tuple[float, list[Step]]:
+    def _errors_of(self, name: str, wires: Wires) -> list[Step]:
+        if (name, wires) in self._errors:
+            return self._errors[name, wires]
         duration, probability = self._timing(name, wires)
-        steps = []
-        if len(wires) == 2:
-            zz = Angle(float(self._zz[list(wires)].mean()))
-            steps.append(Step(Rotation(tuple((wire, "Z") for wire in wires), zz), wires, "zz"))
+        steps = self._errors[name, wires] = []
+        zz = float(sum(self._zz[wire] for wire in wires)) / 2
+        if len(wires) == 2 and (zz or self._may_drift):
+            word = tuple((wire, "Z") for wire in wires)
+            steps.append(Step(Rotation(word, Angle(zz)), wires, "zz"))
         if probability:
-            steps.append(Step(Channel(depolarizing(probability, len(wires))), wires, "gates"))
-        is_shared = any(len(jump.wires) == 2 and {*jump.wires} == {*wires} for jump in self._jumps)
-        for group in [wires] if is_shared else [(wire,) for wire in wires]:
-            if duration and (jumps := [j for j in self._jumps if {*j.wires} <= {*group}]):
-                steps.append(Step(Channel(lindblad(jumps, group, duration)), group, "relaxation"))
-        return duration, steps
+            steps.append(Step(self._channel(depolarizing(probability, len(wires))), wires, "gates"))
+        for group in [wires] if self._jumps[frozenset(wires)] else [(wire,) for wire in wires]:
+            steps += self._decay(group, duration)
+        return steps
 
-    def _timing(self, name: str, wires: tuple[int, ...]) -> tuple[float, float]:
+    def _decay(self, wires: Wires, duration: float) -> list[Step]:
+        """What the rates within ``wires`` do in that time: one step, or none."""
+        if (wires, duration) in self._decays:
+            return self._decays[wires, duration]
+        if wires not in self._generators:
+            groups = dict.fromkeys([*(frozenset([wire]) for wire in wires), frozenset(wires)])
+            jumps = [jump for group in groups for jump in self._jumps[group]]
+            self._generators[wires] = lindbladian(jumps, wires)
+        steps = self._decays[wires, duration] = []
+        if (exponent := duration * self._generators[wires]).any():
+            steps.append(Step(self._channel(expm(exponent)), wires, "relaxation"))
+        return steps
+
+    def _layer(self, index: int) -> list[Step]:
+        """One Pauli channel for each wire or pair that has rates."""
+        if index not in self._layers:
+            rates: dict[Wires, np.ndarray] = {}
+            for word, rate in self.noise.layers[index].rates:
+                wires, axes = zip(*word, strict=True)
+                table = rates.setdefault(wires, np.zeros((4,) * len(wires)))
+                table[tuple(map("IXYZ".index, axes))] = rate
+            self._layers[index] = [
+                Step(self._channel(pauli_lindblad(table.ravel())), wires, "gates")
+                for wires, table in rates.items()
+                if table.any()
+            ]
+        return self._layers[index]
+
+    def _channel(self, transfer: Transfer) -> Channel:
+        return self._channels.setdefault(transfer.tobytes(), Channel(transfer))
+
+    def _timing(self, name: str, wires: Wires) -> tuple[float, float]:
         """The gate's duration, and its probability of depolarising."""
         plain = name.removeprefix("Adjoint(").removesuffix(")") if "Adjoint" in name else name
         if (name, wires) in self._native:

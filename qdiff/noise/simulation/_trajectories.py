@@ -12,7 +12,7 @@ from qdiff.engine import Gate, Rotation, RowMatrix
 from qdiff.engine.state import Marginal, Program, Simulation, evolve
 from qdiff.noise.description import PAULIS
 from qdiff.noise.simulation._gate_noise import Channel, Step
-from qdiff.noise.simulation._transfer import random_operators
+from qdiff.noise.simulation._transfer import pauli_chances, random_operators
 
 _NUMBERS_AT_ONCE = 1 << 22
 _AMPLITUDES_AT_ONCE = 1 << 24
@@ -32,9 +32,9 @@ class TrajectoryProgram:
 
     def __init__(self, n_wires: int, n_columns: int, steps: Sequence[Step]) -> None:
         self._n_columns = n_columns
-        # Each slot is one random matrix: a Pauli from two-wire depolarising, then a channel.
+        # Each slot is one random matrix: a Pauli from a two-wire channel, then a channel.
         transfers: list[Floats] = []
-        pairs: list[tuple[int, float]] = []
+        pairs: list[tuple[int, Floats]] = []
         gates: list[Gate] = []
         open_slots: dict[int, int] = {}
 
@@ -58,14 +58,14 @@ class TrajectoryProgram:
                     open_slot(step.wires[0])
                 slot = open_slots[step.wires[0]]
                 transfers[slot] = step.action.transfer @ transfers[slot]
-            elif step.drift == "gates":
-                pairs.append((len(transfers), (1 - step.action.transfer[1, 1]) * 15 / 16))
+            elif (chances := pauli_chances(step.action.transfer)) is not None:
+                pairs.append((len(transfers), chances))
                 for wire in step.wires:
                     open_slot(wire)
             else:
                 raise ValueError(
-                    "Trajectories of a circuit take jumps and channels on one wire only. Use "
-                    "method='density' for one on two wires."
+                    "On two wires, trajectories of a circuit take only Pauli errors. Use "
+                    "method='density' for any other jump or channel there."
                 )
         flat = np.reshape(transfers, (-1, 4, 4))
         distinct, self._kinds = np.unique(flat, axis=0, return_inverse=True)
@@ -83,7 +83,9 @@ class TrajectoryProgram:
             segments = [gates[start:stop] for start, stop in pairwise(cuts)]
         self._programs = [Program(n_wires, part) for part in segments]
         self._pair_slots = np.array([slot for slot, _ in pairs], int)
-        self._pair_chances = np.array([chance for _, chance in pairs])
+        self._pair_bounds = np.reshape([chances for _, chances in pairs], (-1, 16)).cumsum(1)[
+            :, :-1
+        ]
 
     def sums(
         self,
@@ -126,8 +128,10 @@ class TrajectoryProgram:
     def _draw(self, count: int, rng: np.random.Generator) -> tuple[Integers, Integers]:
         """Each slot's operator, and the Pauli before it, in each of ``count`` trajectories."""
         operators = rng.integers(8, size=(count, len(self._kinds)))
-        shape, paulis = (count, len(self._pair_slots)), np.zeros_like(operators)
-        words = rng.integers(1, 16, size=shape) * (rng.random(shape) < self._pair_chances)
+        uniform, paulis = rng.random((count, len(self._pair_slots))), np.zeros_like(operators)
+        words = np.zeros(uniform.shape, int)
+        hits = np.nonzero(uniform >= self._pair_bounds[:, 0])  # few: most draws are no error
+        words[hits] = (uniform[hits][:, None] >= self._pair_bounds[hits[1]]).sum(1)
         paulis[:, self._pair_slots], paulis[:, self._pair_slots + 1] = divmod(words, 4)
         return operators, paulis
 

@@ -5,7 +5,6 @@ from functools import cache, reduce
 from itertools import product
 
 import numpy as np
-from scipy.linalg import expm
 
 from qdiff._arrays import Floats
 from qdiff.noise.description import PAULIS, Jump
@@ -26,14 +25,34 @@ def sandwich(left: np.ndarray, right: np.ndarray) -> Transfer:
     return (words.reshape(len(words), -1).conj() @ images.T).real / len(left)
 
 
-def lindblad(jumps: Sequence[Jump], wires: tuple[int, ...], duration: float) -> Transfer:
-    """The exact effect over ``duration`` of ``jumps``, each of which acts within ``wires``."""
+def lindbladian(jumps: Sequence[Jump], wires: tuple[int, ...]) -> Transfer:
+    """The generator of the effect of ``jumps``, each of which acts within ``wires``."""
     identity = np.eye(2 ** len(wires), dtype=complex)
     generator = np.zeros((4 ** len(wires),) * 2)
     for jump in jumps:
         matrix = widen(jump.matrix, jump.wires, wires)
         generator += sandwich(matrix, matrix) - sandwich(matrix.conj().T @ matrix, identity)
-    return expm(generator * duration)
+    return generator
+
+
+def pauli_lindblad(rates: Floats) -> Transfer:
+    """The channel exp(Σ λ (P ρ P − ρ)), from the rate λ of each of the 4 or 16 words P."""
+    return np.diag(np.exp((_commutation(len(rates)) - 1) @ rates))
+
+
+def pauli_chances(transfer: Transfer) -> Floats | None:
+    """The probability of each word as an error, or None if it is no Pauli channel."""
+    fidelities = np.diag(transfer)
+    if np.abs(transfer - np.diag(fidelities)).max() > 1e-14:
+        return None
+    return np.maximum(_commutation(len(transfer)) @ fidelities / len(transfer), 0)
+
+
+@cache
+def _commutation(size: int) -> Floats:
+    """For two of the ``size`` words, 1 if they commute and −1 if not."""
+    one_wire = np.array([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]], float)
+    return one_wire if size == 4 else np.kron(one_wire, one_wire)
 
 
 def depolarizing(probability: float, n_wires: int) -> Transfer:
