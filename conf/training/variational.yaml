@@ -1,6 +1,7 @@
 # null takes the default: the example's, or for a table the estimator's.
 qubits: null
 layers: null
+edges: null  # of the CZ gates: pairs, linear, ring, full, or a processor such as fake_fez
 learning_rate: null
 epochs: null
 batches: null  # steps in an epoch

@@ -10,6 +10,8 @@ import numpy as np
 from qdiff._arrays import Array, Floats, Integers, like, namespace, to_numpy
 from qdiff.circuits._shift_rules import shift_rule
 from qdiff.circuits.circuit import Circuit
+from qdiff.circuits.commuting import effective_gates
+from qdiff.circuits.quantities import Quantities
 from qdiff.circuits.request import Answer, Part, Request
 from qdiff.engine.state import Shifts
 
@@ -38,12 +40,18 @@ class ShiftGradient:
     """A pullback that measures each trainable gate's shifted circuits, all in one batch.
 
     Rows whose cotangents are all zero cost nothing. Shifted values are kept if they are few, so
-    the many pullbacks of a Jacobian pay for each circuit once.
+    the many pullbacks of a Jacobian pay for each circuit once. Of the light cone, gates that
+    commute with the observables or with the state are left out, unless `every_gate` is asked for.
     """
 
     def __init__(
-        self, measure: Measure, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]]
+        self,
+        measure: Measure,
+        requests: Sequence[Request],
+        trainable: Sequence[tuple[bool, ...]],
+        every_gate: bool = False,
     ) -> None:
+        self._every_gate = every_gate
         self._measure, self._requests, self._trainable = measure, requests, trainable
         self._kept: list[_Block] = []
         self._is_kept = [np.zeros(len(request.rows), bool) for request in requests]
@@ -57,7 +65,8 @@ class ShiftGradient:
                     "Parameter shift cannot differentiate a state, which hardware cannot measure. "
                     "Use diff_method='adjoint'."
                 )
-            rules.append(_rule(request.circuit, request.quantities.wires, trainable))
+            circuit, from_zero = request.circuit, request.initial is None
+            rules.append(_rule(circuit, request.quantities, trainable, from_zero, self._every_gate))
 
         gradients = [namespace(request.rows).zeros_like(request.rows) for request in self._requests]
         for index, rows, shifts, values in self._blocks(needed, rules):
@@ -108,9 +117,19 @@ def _by_column(
 
 
 @lru_cache(maxsize=256)
-def _rule(circuit: Circuit, measured: frozenset[int], trainable: tuple[bool, ...]) -> _Rule:
+def _rule(
+    circuit: Circuit,
+    quantities: Quantities,
+    trainable: tuple[bool, ...],
+    from_zero: bool,
+    every_gate: bool,
+) -> _Rule:
+    if every_gate:
+        gates = circuit.light_cone(quantities.wires)
+    else:
+        gates = effective_gates(circuit, quantities, from_zero)
     shifts, coefficients = [], []
-    for op, column in circuit.light_cone(measured):
+    for op, column in gates:
         if column is not None and trainable[column]:
             for coefficient, shift in shift_rule(op):
                 shifts.append((column, float(shift)))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _PARAMETERS = {
     "qubits": "n_qubits",
     "layers": "n_layers",
+    "edges": "edges",
     "learning_rate": "learning_rate",
     "epochs": "max_iter",
     "threshold": "threshold",

@@ -54,6 +54,9 @@ class RowDevice(Device):
     request_size : int or None
         Requests are split so that their angles and probabilities hold about this many numbers.
         None leaves them whole, for a device that returns bits and splits its own jobs.
+    shifts_every_gate : bool
+        Whether parameter shift also moves gates that commute with what is measured, such as a last
+        RZ. Only noise that turns one Pauli operator into another gives those a gradient.
 
     Examples
     --------
@@ -70,6 +73,7 @@ class RowDevice(Device):
 
     traits = DeviceTraits()
     request_size: int | None = 1 << 21
+    shifts_every_gate = False
 
     def __init__(
         self, wires: WiresLike | None = None, *, seed: Seed = None, shots: ShotsLike = None
@@ -173,7 +177,8 @@ class RowDevice(Device):
         answers: list[list[Answer]] = [[] for _ in requests]
         for index, _, answer in self._measure_parts(requests):
             answers[index].append(answer)
-        return Evaluation(answers, ShiftGradient(self._measure_parts, requests, trainable))
+        pullback = ShiftGradient(self._measure_parts, requests, trainable, self.shifts_every_gate)
+        return Evaluation(answers, pullback)
 
     def measure(self, requests: Sequence[Request]) -> Iterator[Answer]:
         """Run requests, each light cone apart where that is cheaper, and reduce them to numbers."""

@@ -88,6 +88,7 @@ class TrajectoryDevice(RowDevice, Storable):
             check_count("trajectories", trajectories, high=MAX_TRAJECTORIES)
         if self.wires is not None:
             check_width(noise, len(self.wires))
+        self.shifts_every_gate = not noise.keeps_axes
         if noise.is_scheduled:
             self.takes_gate = _takes_gate_or_barrier  # type: ignore[method-assign]
         self.noise, self.method, self.trajectories = noise, method, trajectories

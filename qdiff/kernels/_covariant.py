@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 from typing import Self
 
-import networkx as nx
 import numpy as np
 import pennylane as qml
 from numpy.typing import ArrayLike
@@ -13,9 +12,10 @@ from pennylane.wires import Wires, WiresLike
 from qdiff._arrays import Array, like, namespace
 from qdiff._graphs import MAX_WIRES, Edges, GraphLike, read_graph
 from qdiff._limits import check_count
+from qdiff._traits import is_processor
 from qdiff.devices import AngleTemplate, Backend
 from qdiff.kernels._map import BaseMap, check_shared_or_each
-from qdiff.noise import find_backend
+from qdiff.noise import best_qubits, find_backend
 from qdiff.storage import Stored, schema
 
 
@@ -77,24 +77,20 @@ class CovariantMap(BaseMap):
     def from_backend(
         cls, backend: Backend, n_wires: int | None = None, theta: ArrayLike = 0.1
     ) -> Self:
-        """Take the graph from an IBM processor, so that the circuit needs no swaps.
+        """Take the live couplers of an IBM processor, so that the circuit needs no swaps.
 
         Parameters
         ----------
         backend : str or BackendV2
-            Such as ``"fake_torino"``.
+            Such as ``"fake_fez"``.
         n_wires : int, optional
-            Keep a connected part of this size, its wires numbered from 0. By default, all.
+            Keep this many connected qubits, the best by its calibration. By default, all.
         theta : float or array, default=0.1
         """
-        edges, size = read_graph(find_backend(backend))
-        if n_wires is None:
-            return cls(list(edges), theta)
-        graph = nx.Graph(edges)
-        reached = list(nx.bfs_tree(graph, nx.center(graph)[0]))
-        kept = sorted(reached[: check_count("n_wires", n_wires, high=size)])
-        part = nx.convert_node_labels_to_integers(graph.subgraph(kept), ordering="sorted")
-        return cls(list(read_graph(part, n_wires)[0]), theta, n_wires=n_wires)
+        if n_wires is not None:
+            check_count("n_wires", n_wires, high=find_backend(backend).num_qubits)
+        qubits, edges = best_qubits(backend, n_wires)
+        return cls(list(edges), theta, n_wires=len(qubits))
 
     def graph(self) -> tuple[Edges, int]:
         """The undirected edges, and the number of wires."""
@@ -137,4 +133,6 @@ class CovariantMap(BaseMap):
 
     def __getstate__(self) -> Stored:
         # Of a backend or a graph object, only the edges are kept.
-        return {**super().__getstate__(), "edges": list(self.graph()[0])}
+        edges, n_wires = self.graph()
+        width = {"n_wires": n_wires} if is_processor(self.edges) else {}  # its last may be dead
+        return {**super().__getstate__(), "edges": list(edges), **width}

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import combinations, pairwise
 
 import numpy as np
 import pennylane as qml
@@ -11,7 +10,7 @@ from pennylane.operation import Operator
 from pennylane.wires import Wires, WiresLike
 
 from qdiff._arrays import Array, namespace
-from qdiff._graphs import MAX_WIRES, Edges, GraphLike, read_graph
+from qdiff._graphs import MAX_WIRES, NAMED_GRAPHS, Edges, GraphLike, named_graph, read_graph
 from qdiff._limits import check_choice, check_count
 from qdiff.devices import AngleTemplate
 from qdiff.kernels._map import BaseMap, check_shared_or_each
@@ -98,11 +97,8 @@ class ZZMap(BaseMap):
     def _edges(self, n_wires: int) -> Edges:
         if not isinstance(self.edges, str):
             return read_graph(self.edges, n_wires)[0]
-        check_choice("edges", self.edges, ("full", "linear", "ring"))
-        if self.edges == "full":
-            return tuple(combinations(range(n_wires), 2))
-        closing = ((0, n_wires - 1),) if self.edges == "ring" and n_wires > 2 else ()
-        return (*pairwise(range(n_wires)), *closing)
+        check_choice("edges", self.edges, NAMED_GRAPHS)
+        return named_graph(self.edges, n_wires)
 
     def __getstate__(self) -> Stored:
         # Of a backend or a graph object, only the edges are kept.

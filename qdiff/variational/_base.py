@@ -21,11 +21,14 @@ from qdiff._adam import Adam
 from qdiff._arrays import Floats, TorchDevice, on_device, to_numpy
 from qdiff._cuda import check_torch_device
 from qdiff._fitting import all_or_nothing, fits_are_provisional
+from qdiff._graphs import MAX_WIRES, GraphLike, in_layers, read_graph
 from qdiff._limits import check_choice, check_count, check_number, require_memory
 from qdiff._parallel import blocks, map_shards
 from qdiff._seeding import Seed, device_rng, draw_seed, make_rng
+from qdiff._traits import is_processor
 from qdiff.devices import Backend, traits_of
 from qdiff.devices.ibm import restart_seed
+from qdiff.noise.description import resolve_edges
 from qdiff.storage import Checkpoint, Storable, Stored, schema
 from qdiff.variational._data import batch_count, hold_out, rescaled, standardiser
 from qdiff.variational._layer import ReuploadingLayer
@@ -47,6 +50,7 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
     n_layers: int = 3
     diff_method: str = "parameter-shift"
     _: KW_ONLY
+    edges: "str | GraphLike | None" = None
     backend: Backend = "auto"
     shots: int | None = None
     learning_rate: float = 0.02
@@ -77,9 +81,11 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
         *("warm_start", "checkpoint_dir", "torch_device", "n_jobs", "verbose", "random_state"),
         *("n_features_in_", "feature_names_in_", "x_mean_", "x_scale_", "n_qubits_", "n_iter_"),
         *("n_steps_", "readout_coef_", "readout_intercept_", "loss_curve_", "validation_curve_"),
+        "edges",
         layer="_layer",
         training="_state",
     )
+    _if_missing: ClassVar[Stored] = {"edges": None}
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -102,6 +108,7 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
         state = self._warm_state(n_outputs) if warm else self._first_state(rows, targets, n_outputs)
 
         identity = {k: v for k, v in self.get_params(deep=False).items() if k not in _INCIDENTAL}
+        identity["edges"] = self._layer.edges
         start, rng = state if warm else None, device_rng(self.backend)
         checkpoint = Checkpoint(self.checkpoint_dir, identity, rows, targets, start, rng=rng)
         state = checkpoint.restore() or state
@@ -137,7 +144,7 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
     def __getstate__(self) -> Stored:
         # Through `layer_`, the layer lets go of any device that the estimator has moved on from.
         fitted = {"_layer": self.layer_} if self.__sklearn_is_fitted__() else {}
-        return super().__getstate__() | fitted
+        return super().__getstate__() | fitted | {"edges": self._plain_edges()}
 
     @abstractmethod
     def _targets(self, X: ArrayLike, y: ArrayLike, warm: bool) -> tuple[Floats, np.ndarray, int]:
@@ -150,6 +157,7 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
             self._width(n_outputs),
             self.n_layers,
             self.diff_method,
+            edges=self.edges,
             backend=self.backend,
             shots=self.shots,
             weight_scale=self.weight_scale,
@@ -179,6 +187,10 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
                 f"warm_start cannot change (qubits, layers, outputs) from {fitted} to {asked}. "
                 "Set warm_start=False to start again."
             )
+        if not is_processor(self.edges):  # whose best qubits change with each calibration
+            edges = None if self.edges is None else in_layers(resolve_edges(self.edges, fitted[0]))
+            if edges != self._layer.edges:
+                raise ValueError("warm_start cannot change edges. Set warm_start=False.")
         state, weights = copy.deepcopy(self._state), to_numpy(self._weights().flatten())
         # Early stopping went back to an earlier epoch, or the user has set weights by hand.
         if not np.array_equal(weights, state.average):
@@ -187,7 +199,19 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
         return state
 
     def _width(self, n_outputs: int) -> int:
-        return min(max(4, n_outputs), 8) if self.n_qubits == "auto" else self.n_qubits
+        if self.n_qubits != "auto":
+            return self.n_qubits
+        if isinstance(edges := self._plain_edges(), list):
+            return read_graph(edges)[1]
+        return min(max(4, n_outputs), 8)
+
+    def _plain_edges(self) -> str | list[tuple[int, int]] | None:
+        """Of a backend only its name, and of a graph object only its pairs."""
+        if self.edges is None or isinstance(self.edges, str):
+            return self.edges
+        if is_processor(self.edges):
+            return self.edges.name  # type: ignore[union-attr]
+        return list(read_graph(self.edges, MAX_WIRES)[0])
 
     def _betas(self) -> tuple[float, float]:
         if np.shape(self.betas) != (2,):

@@ -10,6 +10,7 @@ import pennylane as qml
 import torch
 
 from qdiff._arrays import Array, like, namespace, on_device, to_numpy
+from qdiff._graphs import Edges
 from qdiff._limits import check_choice, require_memory
 from qdiff.devices import Backend, BatchDevice, RowDevice, make_device, make_qnode
 from qdiff.devices.replay import RowFunction, replay
@@ -44,7 +45,9 @@ class Circuits:
         torch_device: torch.device,
         shape: tuple[int, int],
         rng: np.random.Generator,
+        edges: Edges | None = None,
     ) -> None:
+        self._edges = edges
         self.backend, self.torch_device, self._shape = backend, torch_device, shape
         n_qubits = shape[1]
         self._device = device = make_device(
@@ -72,7 +75,10 @@ class Circuits:
                     'Use diff_method="parameter-shift", or shots=None.'
                 )
             self._qnodes[shots, method] = make_qnode(
-                make_circuit(self._wires), self._device, shots=shots, diff_method=method
+                make_circuit(self._wires, self._edges),
+                self._device,
+                shots=shots,
+                diff_method=method,
             )
         return self._qnodes[shots, method]
 

@@ -10,24 +10,26 @@ import pennylane as qml
 import torch
 
 from qdiff._arrays import Array
+from qdiff._graphs import Edges, GraphLike, in_layers
 from qdiff._limits import check_count, check_number, require_memory
 from qdiff._seeding import Seed, draw_seed, make_rng
 from qdiff.devices import Backend
 from qdiff.devices.replay import RowFunction, call_differentiable
+from qdiff.noise.description import resolve_edges
 from qdiff.storage import Storable, Stored
 from qdiff.variational._circuits import Circuits, upload, upload_backward
 
 MAX_QUBITS = 156
 MAX_LAYERS = 1000
 
-_SETTINGS = ("in_features", "n_qubits", "n_layers", "diff_method", "backend", "shots")
+_SETTINGS = ("in_features", "n_qubits", "n_layers", "diff_method", "backend", "shots", "edges")
 
 
 class ReuploadingLayer(torch.nn.Module, Storable):
     """A data re-uploading circuit as a torch layer: features in, ⟨Z⟩ of each wire out.
 
     After H on every wire, each layer applies RY(w·x + b), H and RZ(c) to every wire, with w a
-    vector over all features. A ring of CZ stands between layers.
+    vector over all features. CZ gates stand between layers.
 
     Parameters
     ----------
@@ -40,6 +42,10 @@ class ReuploadingLayer(torch.nn.Module, Storable):
     diff_method : {"parameter-shift", "adjoint", "backprop"}, default="parameter-shift"
         Parameter shift runs on any device. Adjoint is faster, for exact simulation only, and
         backprop needs ``default.qubit``.
+    edges : str, list of pairs or graph, optional
+        Where the CZ gates act, in as few parallel layers as colouring finds: pairs of wires,
+        ``"linear"``, ``"ring"``, ``"full"``, or a processor such as ``"fake_fez"``, for the
+        couplers among its best ``n_qubits``. By default, a ring that is applied pair after pair.
     backend : str or Device, default="auto"
         Where the circuits run: a PennyLane device or its name, or an IBM backend's name.
     shots : int, optional
@@ -56,6 +62,8 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         The vectors w.
     bias, phase : Parameter of shape (n_layers, n_qubits)
         The angles b and c.
+    edges : tuple of pairs or None
+        The CZ gates in their order. They stay as they are when a calibration changes.
 
     Notes
     -----
@@ -76,6 +84,7 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         n_layers: int,
         diff_method: str = "parameter-shift",
         *,
+        edges: "str | GraphLike | None" = None,
         backend: Backend = "auto",
         shots: int | None = None,
         weight_scale: float | str = "auto",
@@ -83,6 +92,8 @@ class ReuploadingLayer(torch.nn.Module, Storable):
     ) -> None:
         super().__init__()
         self._allocate(in_features, n_qubits, n_layers, diff_method, backend, shots)
+        if edges is not None:
+            self.edges: Edges | None = in_layers(resolve_edges(edges, n_qubits))
         self.reset_parameters(weight_scale, random_state)
         self.qnode  # noqa: B018 (building it refuses a wrong backend at once)
 
@@ -94,7 +105,9 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         diff_method: str,
         backend: Backend,
         shots: int | None,
+        edges: Edges | None = None,
     ) -> None:
+        self.edges = edges
         self.in_features = check_count("in_features", in_features)
         self.n_qubits = check_count("n_qubits", n_qubits, high=MAX_QUBITS)
         self.n_layers = check_count("n_layers", n_layers, high=MAX_LAYERS)
@@ -153,7 +166,8 @@ class ReuploadingLayer(torch.nn.Module, Storable):
 
     def extra_repr(self) -> str:
         """The settings, as ``print(model)`` shows them."""
-        return ", ".join(f"{name}={getattr(self, name)!r}" for name in _SETTINGS)
+        shown = [f"{name}={getattr(self, name)!r}" for name in _SETTINGS if name != "edges"]
+        return ", ".join(shown if self.edges is None else [*shown, f"{len(self.edges)} edges"])
 
     def _with_weights(self, weight: Array, bias: Array, phase: Array) -> Self:
         """A new layer with these parameters, on the device of this one."""
@@ -172,7 +186,8 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         known = self._circuits
         if known is None or (known.backend, known.torch_device) != (self.backend, torch_device):
             shape = (self.n_layers, self.n_qubits)
-            known = self._circuits = Circuits(self.backend, torch_device, shape, self._shot_rng)
+            known = Circuits(self.backend, torch_device, shape, self._shot_rng, self.edges)
+            self._circuits = known
         return known
 
     def _expectations(self, x: torch.Tensor) -> torch.Tensor:

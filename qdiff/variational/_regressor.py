@@ -23,11 +23,11 @@ class QuantumRegressor(MultiOutputMixin, ScaleFreeRegressor, VariationalEstimato
     Parameters
     ----------
     n_qubits : int or "auto", default="auto"
-        "auto" is 4, or one for each output or class up to 8.
+        "auto" is 4, or one for each output or class up to 8, or the wires of pairs in ``edges``.
     n_layers : int, default=3
         How many times the features are uploaded.
-    diff_method, backend, shots
-        As in :class:`ReuploadingLayer`. By default, exact results and parameter shift.
+    diff_method, edges, backend, shots
+        As in :class:`ReuploadingLayer`. By default, a ring, exact results and parameter shift.
     learning_rate : float, default=0.02
         Adam's rate. With F > 4 features, the weights w take 2/√F of it.
     max_iter : int, default=300

@@ -8,18 +8,20 @@ from pennylane.measurements import ExpectationMP
 from pennylane.wires import Wires
 
 from qdiff._arrays import Array
+from qdiff._graphs import Edges
 from qdiff.devices import AngleTemplate
 
 
 class Reuploading(AngleTemplate):
-    """H on every wire, then layers of RY, H and RZ, with a ring of CZ between layers.
+    """H on every wire, then layers of RY, H and RZ, with CZ gates between layers.
 
     Parameters
     ----------
     angles : array of shape ([rows,] layers, wires, 2)
         The angles of RY and of RZ, in that order along the last axis.
     wires : sequence
-        The wires, in the order of the ring.
+    edges : sequence of pairs, optional
+        The CZ gates in their order, as positions among ``wires``. By default, a ring.
 
     Examples
     --------
@@ -30,24 +32,30 @@ class Reuploading(AngleTemplate):
 
     ndim_params = (3,)
 
-    def __init__(self, angles: Array, wires: Sequence[Hashable]) -> None:
+    def __init__(
+        self, angles: Array, wires: Sequence[Hashable], edges: Edges | None = None
+    ) -> None:
         shape = qml.math.shape(angles)
         if len(shape) not in (3, 4) or tuple(shape[-2:]) != (len(wires), 2):
             raise ValueError(
                 f"angles must have shape ([rows,] layers, {len(wires)}, 2); got {tuple(shape)}."
             )
+        self._hyperparameters = {"edges": edges}
         super().__init__(angles, wires=wires)
 
     @staticmethod
-    def compute_decomposition(angles: Array, wires: Wires) -> list[qml.operation.Operator]:
+    def compute_decomposition(
+        angles: Array, wires: Wires, edges: Edges | None = None
+    ) -> list[qml.operation.Operator]:
         """The circuit, gate by gate."""
-        ring = list(pairwise(wires))
-        if len(wires) > 2:  # closing the ring on two wires would undo its only CZ
-            ring.insert(0, (wires[-1], wires[0]))
+        if edges is None:
+            # Closing the ring on two wires would undo its only CZ.
+            closing = [(len(wires) - 1, 0)] if len(wires) > 2 else []
+            edges = (*closing, *pairwise(range(len(wires))))
         gates = [qml.Hadamard(wire) for wire in wires]
         for layer in range(qml.math.shape(angles)[-3]):
             if layer:
-                gates += [qml.CZ(pair) for pair in ring]
+                gates += [qml.CZ([wires[a], wires[b]]) for a, b in edges]
             for k, wire in enumerate(wires):
                 gates.append(qml.RY(angles[..., layer, k, 0], wire))
                 gates.append(qml.Hadamard(wire))
@@ -55,14 +63,16 @@ class Reuploading(AngleTemplate):
         return gates
 
 
-def make_circuit(wires: Sequence[Hashable]) -> Callable[[Array], tuple[ExpectationMP, ...]]:
+def make_circuit(
+    wires: Sequence[Hashable], edges: Edges | None = None
+) -> Callable[[Array], tuple[ExpectationMP, ...]]:
     """The quantum function of every variational model: angles in, ⟨Z⟩ of each wire out."""
     labels = Wires(wires)
     with qml.queuing.AnnotatedQueue():  # keeps them off any tape that is being recorded
         measurements = tuple(qml.expval(qml.Z(wire)) for wire in wires)
 
     def circuit(angles: Array) -> tuple[ExpectationMP, ...]:
-        Reuploading(angles, labels)
+        Reuploading(angles, labels, edges)
         # Making the measurements anew would take longer than simulating a small circuit.
         for measurement in measurements:
             qml.QueuingManager.append(measurement)

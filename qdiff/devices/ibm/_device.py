@@ -102,6 +102,11 @@ class IBMDevice(RowDevice):
             self._backend = find_backend(self._backend)
         return self._backend
 
+    @property
+    def shifts_every_gate(self) -> bool:  # type: ignore[override]
+        """Gradients that earlier versions paid for are in the journal with all their shifts."""
+        return self.traits.costs_money
+
     def preprocess_transforms(
         self, execution_config: ExecutionConfig | None = None
     ) -> qml.CompilePipeline:

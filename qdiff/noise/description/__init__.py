@@ -5,6 +5,7 @@ from qdiff.noise.description._calibration import NATIVE_GATES, GateCalibration
 from qdiff.noise.description._drift import Drift
 from qdiff.noise.description._jumps import Jump
 from qdiff.noise.description._layers import Layer
+from qdiff.noise.description._layout import Patch, best_qubits, resolve_edges
 from qdiff.noise.description._noise import PAULIS, Noise
 
 __all__ = [
@@ -15,5 +16,8 @@ __all__ = [
     "Jump",
     "Layer",
     "Noise",
+    "Patch",
+    "best_qubits",
     "find_backend",
+    "resolve_edges",
 ]

@@ -187,6 +187,11 @@ class Noise(Storable):
         """Whether a wire's noise depends on the gates of other wires."""
         return self.idle or bool(self.layers)
 
+    @property
+    def keeps_axes(self) -> bool:
+        """Whether it turns no Pauli operator into another, as ``jumps`` and ``zz`` can."""
+        return not (self.jumps or np.any(self.zz))
+
     def scaled(self, factor: float) -> Self:
         """This noise with all but its coherent errors multiplied by ``factor``."""
         per_wire("factor", factor)

@@ -1,0 +1,130 @@
+"""Gates that commute: those that cannot change a result, and entanglers that can run at once.
+
+A gate has an *axis* on a wire if it commutes with that Pauli operator there, as CNOT has Z on its
+control and X on its target. Gates commute if they have the same axes on the wires that they share.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+import pennylane as qml
+from pennylane.operation import Operator
+from pennylane.ops.op_math import Adjoint, Controlled
+
+from qdiff._graphs import colour_edges
+from qdiff._queuing import unrecorded
+from qdiff.circuits.circuit import Circuit, Instruction
+from qdiff.circuits.operators import has_one_angle, is_users
+from qdiff.circuits.quantities import Quantities
+
+_ANY, _NONE = "any", "none"  # beside "X", "Y" and "Z"
+_AXES = {
+    **dict.fromkeys([qml.X, qml.SX, qml.RX, qml.IsingXX], "X"),
+    **dict.fromkeys([qml.Y, qml.RY, qml.IsingYY], "Y"),
+    **dict.fromkeys([qml.Z, qml.S, qml.T, qml.RZ, qml.PhaseShift, qml.U1], "Z"),
+    **dict.fromkeys([qml.CZ, qml.IsingZZ, qml.MultiRZ], "Z"),
+    qml.H: _NONE,
+}
+
+
+def effective_gates(circuit: Circuit, quantities: Quantities, from_zero: bool) -> list[Instruction]:
+    """The gates but those that commute with the observables, or with the state, that they meet."""
+    measured = [_ANY] * circuit.n_wires
+    for wire, axis in _measured_axes(quantities):
+        measured[wire] = _shared(measured[wire], axis)
+    gates = [gate for gate in circuit.gates if gate.is_observable]
+    gates = list(_not_commuting(reversed(gates), measured))[::-1]
+    return list(_not_commuting(gates, ["Z"] * circuit.n_wires)) if from_zero else gates
+
+
+def in_parallel(circuit: Circuit) -> Circuit:
+    """``circuit`` with commuting entanglers in edge-coloured layers, if that makes it shallower."""
+    staged = sorted(_stages(circuit), key=lambda item: item[0])
+    gates = []
+    for _, members in groupby(staged, key=lambda item: item[0]):
+        stage = [gate for _, gate in members]
+        pairs = [gate for gate in stage if len(gate.op.wires) == 2]
+        colours = colour_edges([gate.op.wires.labels for gate in pairs])
+        gates += [gate for gate in stage if len(gate.op.wires) != 2]
+        gates += [pairs[k] for k in sorted(range(len(pairs)), key=colours.__getitem__)]
+    parallel = Circuit(circuit.labels, tuple(gates))
+    return parallel if _depth(parallel) < _depth(circuit) else circuit
+
+
+def _stages(circuit: Circuit) -> Iterator[tuple[int, Instruction]]:
+    """Even stages hold one-wire gates in their order, and odd ones entanglers that all commute."""
+    n_wires = circuit.n_wires
+    # Of the latest run of commuting gates on each wire: its axis, and its first and next stages.
+    run_axis, start, stop = [_NONE] * n_wires, [0] * n_wires, [0] * n_wires
+    for gate in circuit.gates:
+        wires = _wires(gate, n_wires)
+        axes = _axes(gate.op)
+        for wire in wires:
+            axis = axes.get(wire, _NONE)
+            if axis == _NONE or axis != run_axis[wire]:
+                run_axis[wire], start[wire] = axis, stop[wire]
+        stage = max((start[wire] for wire in wires), default=0)
+        if len(wires) > 1:
+            stage += 1
+            for wire in wires:
+                stop[wire] = max(stop[wire], stage + 1)
+        yield stage, gate
+
+
+def _depth(circuit: Circuit) -> int:
+    """The longest chain of gates on several wires."""
+    depths = [0] * circuit.n_wires
+    for gate in circuit.gates:
+        if len(wires := _wires(gate, circuit.n_wires)) > 1:
+            depth = max(depths[wire] for wire in wires) + gate.is_observable
+            for wire in wires:
+                depths[wire] = depth
+    return max(depths, default=0)
+
+
+def _wires(gate: Instruction, n_wires: int) -> Sequence[int]:
+    return gate.op.wires.labels or range(n_wires if isinstance(gate.op, qml.Barrier) else 0)
+
+
+def _not_commuting(gates: Iterable[Instruction], carried: list[str]) -> Iterator[Instruction]:
+    """Carry an operator through ``gates``, knowing only what it commutes with on each wire."""
+    for gate in gates:
+        axes = _axes(gate.op)
+        met = {wire: axes.get(wire, _NONE) for wire in gate.op.wires.labels}
+        if not all(carried[w] == _ANY or carried[w] == axis != _NONE for w, axis in met.items()):
+            for wire, axis in met.items():
+                carried[wire] = _shared(carried[wire], axis)
+            yield gate
+
+
+def _shared(known: str, axis: str) -> str:
+    return axis if known in (_ANY, axis) else _NONE
+
+
+def _measured_axes(quantities: Quantities) -> Iterator[tuple[int, str]]:
+    for word in (*quantities.words, *(w for square in quantities.squares for w in square.words)):
+        yield from word
+    for table in quantities.tables:
+        axes = (
+            [_NONE] * len(table.wires) if table.gates else table.axes.ljust(len(table.wires), "Z")
+        )
+        yield from zip(table.wires, axes, strict=True)
+
+
+def _axes(op: Operator) -> dict[int, str]:
+    """The gate's axis on each wire where one is known."""
+    if type(op) in _AXES:
+        return dict.fromkeys(op.wires.labels, _AXES[type(op)])
+    if is_users(type(op)):
+        return {}
+    if isinstance(op, Controlled):
+        return dict.fromkeys(op.control_wires, "Z") | _axes(op.base)
+    if isinstance(op, Adjoint):
+        return _axes(op.base)
+    axes: dict[int, str] = {}
+    if has_one_angle(op):
+        with unrecorded():
+            words = op.generator().pauli_rep or ()
+        for wire, axis in (letter for word in words for letter in word.items()):
+            axes[wire] = _shared(axes.get(wire, _ANY), axis)
+    return axes
