@@ -68,6 +68,9 @@ _BY_NAME = {
     "qdiff.trajectory": DeviceTraits(
         knows_noise=True, state_base=4, max_wires=30, costs_money=False
     ),
+    "qdiff.pauli": DeviceTraits(  # by default; the device itself answers for noise and a cutoff
+        is_exact=True, gradient_methods=("adjoint", "parameter-shift"), costs_money=False
+    ),
     "qdiff.ibm": _FAKE_PROCESSOR,  # by default; the device itself answers for its backend
     "default.qubit": _state_vector("backprop", of_state=True),
     "default.mixed": DeviceTraits(state_base=4, costs_money=False),

@@ -123,6 +123,7 @@ Outcomes = Distribution | Bits
 
 @dataclass(frozen=True)
 class Expectations:
-    """The exact values of a request's quantities, from a device that needs no bases for them."""
+    """A request's quantities, from a device that needs no bases: exact, or means over `shots`."""
 
     values: Annotated[Array, "rows quantities"]
+    shots: int | None = None

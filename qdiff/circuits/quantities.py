@@ -116,6 +116,11 @@ class Quantities:
         """Few bases that cover everything: items that agree on every shared wire share shots."""
         return self._grouping.bases
 
+    @property
+    def words_by_basis(self) -> list[list[int]]:
+        """The numbers of the words that are read from each basis's shots."""
+        return self._grouping.members
+
     @cached_property
     def without_draws(self) -> "Quantities":
         return Quantities(self.words, self.tables) if self.draws else self

@@ -103,6 +103,12 @@ class ShiftGradient:
             self._is_kept[block.request][block.rows] = True
 
 
+def shifted_request(request: Request, trainable: tuple[bool, ...], every_gate: bool) -> Request:
+    """The circuits that hardware would run for the gradient of all of the request's rows."""
+    shifts = _rule(request.circuit, request.quantities, trainable, True, every_gate).shifts
+    return replace(request if shifts else request.select(slice(0)), shifts=shifts)
+
+
 def _by_column(
     values: Array, cotangents: Array, coefficients: Floats, columns: Integers
 ) -> tuple[Array, Integers]:

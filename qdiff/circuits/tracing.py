@@ -67,7 +67,8 @@ def trace(
 
     to_rotations = partial(decompose, accepts=is_rotation, name=target.name)
     has_state = target.traits.gives_state
-    in_cones = circuit if target.traits.state_base and not has_initial else None
+    has_cones = target.traits.state_base or target.traits.is_exact
+    in_cones = circuit if has_cones and not has_initial else None
     readout = Readout(
         tape.measurements, labels, to_rotations, bool(tape.shots), has_state, in_cones
     )

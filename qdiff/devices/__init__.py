@@ -5,6 +5,7 @@ from qdiff.circuits.templates import AngleTemplate
 from qdiff.devices._backends import Backend, make_device, make_qnode
 from qdiff.devices.base import RowDevice
 from qdiff.devices.batch import BatchDevice
+from qdiff.devices.pauli import PauliDevice
 from qdiff.devices.trajectory import TrajectoryDevice
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Backend",
     "BatchDevice",
     "DeviceTraits",
+    "PauliDevice",
     "RowDevice",
     "TrajectoryDevice",
     "make_device",

@@ -221,7 +221,7 @@ class RowDevice(Device):
             if quantities.draws:
                 raise DeviceError(f"{self.name} gives no samples. Measure expval, var or probs.")
             values = result.values
-            if shots:
+            if shots and result.shots is None:
                 values = quantities.sample(to_numpy(values), shots, self._rng)
             return Answer(like(values, request.rows))
         outcomes = [

@@ -17,6 +17,7 @@ from qdiff._seeding import Seed, draw_seed
 from qdiff._traits import require_wires, traits_of
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.lowering import is_native
+from qdiff.circuits.operators import TakesGate
 from qdiff.circuits.outcomes import Distribution
 from qdiff.circuits.quantities import Basis
 from qdiff.circuits.request import Answer, Request
@@ -89,8 +90,7 @@ class TrajectoryDevice(RowDevice, Storable):
         if self.wires is not None:
             check_width(noise, len(self.wires))
         self.shifts_every_gate = not noise.keeps_axes
-        if noise.is_scheduled:
-            self.takes_gate = _takes_gate_or_barrier  # type: ignore[method-assign]
+        self.takes_gate = gates_under(noise)  # type: ignore[method-assign, assignment]
         self.noise, self.method, self.trajectories = noise, method, trajectories
         self.n_jobs, self.torch_device = n_jobs, check_torch_device(torch_device)
 
@@ -148,6 +148,11 @@ class TrajectoryDevice(RowDevice, Storable):
     @classmethod
     def _from_stored(cls, state: Stored) -> Self:
         return cls(**state)
+
+
+def gates_under(noise: Noise) -> TakesGate:
+    """The gates that a noisy simulator takes. A barrier matters only where wires wait."""
+    return _takes_gate_or_barrier if noise.is_scheduled else TrajectoryDevice.takes_gate
 
 
 def _takes_gate_or_barrier(op: Operator) -> bool:

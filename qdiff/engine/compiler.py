@@ -23,9 +23,12 @@ Record: TypeAlias = np.record
 _INLINED = (
     "compiler.py",
     "lanes.py",
+    "pauli/_table.py",
+    "pauli/_words.py",
     "state/_algebra.py",
     "state/_fusion.py",
     "state/cpu/_tile_ops.py",
+    "trigonometry.py",
 )
 _DIGEST = zlib.crc32(b"".join((Path(__file__).parent / name).read_bytes() for name in _INLINED))
 _BAD_FILE = (OSError, EOFError, UnpicklingError)
@@ -47,6 +50,11 @@ def subroutine(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compile an entry point. Its scalar sums may be reordered for SIMD."""
     return cached(njit, function, nogil=True, fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)
+
+
+def allocating(function: Function) -> Function:
+    """Compile an entry point that makes arrays or lists of its own."""
+    return cached(njit, function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
 
 
 def cached(jit: Callable, function: Function, **options: object) -> Function:

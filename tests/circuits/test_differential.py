@@ -33,6 +33,7 @@ NO_GRADIENT = {"BlockEncode", "BasisRotation", "HilbertSchmidt", "LocalHilbertSc
 WORK_WIRES = (4, 5)
 DEVICES = {
     "batch": lambda: qml.device("qdiff.batch"),
+    "pauli": lambda: qml.device("qdiff.pauli"),
     "trajectory": lambda: qml.device("qdiff.trajectory", noise=Noise()),
 }
 
@@ -49,6 +50,8 @@ def cases(names):
             )
             if wrapper == "plain" or width == 1 or (width == 2 and wrapper == "controlled"):
                 yield pytest.param(name, wrapper, "trajectory", marks=pytest.mark.slow)
+                if width <= 5:  # a wider gate can make any of 4**width words
+                    yield pytest.param(name, wrapper, "pauli", marks=pytest.mark.slow)
 
 
 def make_circuit(name, wrapper):

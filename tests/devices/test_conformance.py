@@ -8,14 +8,14 @@ import pytest
 from qiskit_aer import AerSimulator
 
 from qdiff import Noise
-from qdiff.devices import BatchDevice, DeviceTraits, RowDevice, TrajectoryDevice
+from qdiff.devices import BatchDevice, DeviceTraits, PauliDevice, RowDevice, TrajectoryDevice
 from qdiff.devices.conformance import CHECKS, Subject, check_device
 from qdiff.devices.ibm import IBMDevice
 from qdiff.devices.outcomes import Distribution, Expectations
 
 
 class ExpectationDevice(RowDevice):
-    """A user's device that knows expectations and no bases, as one that propagates Paulis would."""
+    """A user's device that knows expectations and no bases."""
 
     traits = DeviceTraits(is_exact=True, state_base=2, costs_money=False)
 
@@ -47,6 +47,10 @@ SUBJECTS = {
     "batch with shots": Subject(BatchDevice, 20_000),
     "density": Subject(partial(TrajectoryDevice, noise=Noise())),
     "trajectories": Subject(partial(TrajectoryDevice, noise=Noise(), method="trajectories")),
+    "pauli": Subject(PauliDevice),
+    "pauli with shots": Subject(PauliDevice, 20_000),
+    "pauli with noise": Subject(partial(PauliDevice, noise=Noise())),
+    "pauli with a cutoff": Subject(partial(PauliDevice, cutoff=1e-13)),
     "ibm": Subject(partial(IBMDevice, backend=AerSimulator()), 4_000),
     "a user's": Subject(ExpectationDevice),
 }

@@ -9,6 +9,7 @@ import numpy as np
 
 from qdiff._arrays import Floats
 from qdiff._limits import check_choice
+from qdiff._paulis import PAULIS
 from qdiff.noise.description import _calibration, _rates
 from qdiff.noise.description._backends import find_backend
 from qdiff.noise.description._calibration import GateCalibration
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 AXES = ("X", "Y", "Z")
 FLIPS = ("0->1", "1->0")
-PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 LOWERING = np.array([[0, 1], [0, 0]], dtype=complex)
 
 _RATES = ("depolarizing", "damping", "dephasing")

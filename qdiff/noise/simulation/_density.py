@@ -13,14 +13,14 @@ import numpy as np
 from qdiff._arrays import Floats, Integers
 from qdiff._limits import require_memory
 from qdiff._parallel import blocks
+from qdiff._paulis import PAULIS, sandwich
 from qdiff.engine import Angle, Flip, Gate, Matrix, Rotation
 from qdiff.engine.gates import Controls, Word
 from qdiff.engine.lanes import new_tiles
 from qdiff.engine.threads import map_threads, thread_count
-from qdiff.noise.description import PAULIS
 from qdiff.noise.simulation._density_kernel import BLOCK, ENTRY, FACTOR, N_WEIGHTS, run_rows
 from qdiff.noise.simulation._gate_noise import Channel, Step
-from qdiff.noise.simulation._transfer import Transfer, sandwich, widen
+from qdiff.noise.simulation._transfer import Transfer, widen
 
 MAX_DENSITY_WIRES = 14
 _WORK_PER_TASK = 1 << 21  # coefficients times blocks: about 2 ms

@@ -10,6 +10,7 @@ import pennylane as qml
 from pennylane.operation import Operator
 from scipy.linalg import expm
 
+from qdiff._paulis import kraus_transfer
 from qdiff.circuits.circuit import Instruction
 from qdiff.circuits.lowering import lower
 from qdiff.circuits.operators import PLAIN_GATES
@@ -20,7 +21,6 @@ from qdiff.noise.simulation._transfer import (
     depolarizing,
     lindbladian,
     pauli_lindblad,
-    sandwich,
 )
 
 Wires = tuple[int, ...]
@@ -129,8 +129,7 @@ class GateNoise:
                 for wire in wires:
                     yield from self._errors_of(op.name, (wire,))
             elif isinstance(op, qml.operation.Channel):
-                kraus = [np.asarray(matrix, complex) for matrix in op.kraus_matrices()]
-                yield Step(self._channel(np.sum([sandwich(k, k) for k in kraus], axis=0)), wires)
+                yield Step(self._channel(kraus_transfer(op.kraus_matrices())), wires)
             elif wires and instruction.is_observable:
                 yield from self._noisy(instruction, wires)
 

@@ -1,28 +1,16 @@
 """Channels on one or two wires as Pauli transfer matrices: real, with rows ordered I, X, Y, Z."""
 
 from collections.abc import Sequence
-from functools import cache, reduce
+from functools import cache
 from itertools import product
 
 import numpy as np
 
 from qdiff._arrays import Floats
+from qdiff._paulis import sandwich
 from qdiff.noise.description import PAULIS, Jump
 
 Transfer = Floats
-
-
-@cache
-def _words(size: int) -> np.ndarray:
-    """The Pauli words that span matrices of ``size`` rows."""
-    return np.array([reduce(np.kron, w) for w in product(PAULIS, repeat=size.bit_length() - 1)])
-
-
-def sandwich(left: np.ndarray, right: np.ndarray) -> Transfer:
-    """The map ρ → (left ρ right† + right ρ left†) / 2."""
-    words = _words(len(left))
-    images = (left @ words @ right.conj().T).reshape(len(words), -1)
-    return (words.reshape(len(words), -1).conj() @ images.T).real / len(left)
 
 
 def lindbladian(jumps: Sequence[Jump], wires: tuple[int, ...]) -> Transfer:

@@ -5,7 +5,6 @@ that fail and amplitudes outside the support with no test. `gates` is a tile wit
 each op: its matrix, as `prepare` leaves it for the rows now in the lanes.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from qdiff.engine.compiler import Record, Records, inner, subroutine
 from qdiff.engine.lanes import Tile, count_bits, gather, load, store
 from qdiff.engine.state import _algebra
 from qdiff.engine.state._fusion import Kind
+from qdiff.engine.trigonometry import half_turn
 
 rotate_after = inner(_algebra.rotate_after)
 apply_gate = inner(_algebra.apply_gate)
@@ -27,12 +27,6 @@ GATE_ENTRIES = 4
 _WEIGHT = 2  # the entry of a rotation or a flip that holds its weight in each lane
 
 _SIGNS = np.array([1.0, -1.0])
-_PI_HIGH = float(np.float32(np.pi))
-_PI_LOW = np.pi - _PI_HIGH + math.sin(np.pi)
-# Taylor coefficients of cos(r) + i sin(r) / r in r², highest first: 1e-17 up to π/2.
-_TAYLOR = np.array(
-    [(-1) ** k * (1 + 1j / (2 * k + 1)) / math.factorial(2 * k) for k in range(10, -1, -1)]
-)
 
 
 class Workspace(NamedTuple):
@@ -43,18 +37,6 @@ class Workspace(NamedTuple):
     turns: Tile
     acts: np.ndarray  # whether each op acts in any lane
     lanes: np.ndarray  # for each lane: its angles' start, its outer bits, its block's start
-
-
-@inner
-def half_turn(angle: float) -> complex:
-    """``exp(i angle / 2)`` in all lanes at once, which libm cannot do."""
-    halves = round(angle * (0.5 / np.pi))
-    rest = angle * 0.5 - halves * _PI_HIGH - halves * _PI_LOW
-    series = rest * rest * _TAYLOR[0] + _TAYLOR[1]
-    for k in range(2, len(_TAYLOR)):
-        series = series * (rest * rest) + _TAYLOR[k]
-    odd = halves - round(halves * 0.5) * 2.0
-    return complex(series.real, series.imag * rest) * (1.0 - odd * odd * 2.0)
 
 
 @inner

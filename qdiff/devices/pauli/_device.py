@@ -1,0 +1,203 @@
+"""The device: what it takes, and how it differentiates."""
+
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import pennylane as qml
+from pennylane.measurements import ShotsLike
+from pennylane.operation import Channel, Operator
+from pennylane.wires import WiresLike
+
+from qdiff._arrays import Array, Floats, like, to_numpy
+from qdiff._limits import check_number
+from qdiff._seeding import Seed
+from qdiff._traits import traits_of
+from qdiff.circuits.circuit import Circuit
+from qdiff.circuits.lowering import is_native
+from qdiff.circuits.outcomes import Distribution, Expectations
+from qdiff.circuits.request import Answer, Request
+from qdiff.circuits.shift import shifted_request
+from qdiff.devices._execution import Evaluation
+from qdiff.devices.base import RowDevice
+from qdiff.devices.pauli._propagator import Dropped, PauliCircuit
+from qdiff.devices.pauli._shots import measure, needed
+from qdiff.devices.trajectory import gates_under
+from qdiff.noise import Noise
+from qdiff.noise.simulation import check_width, noise_wires
+from qdiff.storage import Storable, Stored
+
+_ROTATIONS_OF_ANY_WIDTH = (qml.PauliRot, qml.MultiRZ, qml.ops.Evolution, qml.GlobalPhase)
+_ALARMING_WEIGHT = 0.1
+
+
+class PauliDevice(RowDevice, Storable):
+    """A simulator of shallow or near-Clifford circuits of any width, by Pauli propagation.
+
+    It carries each measured Pauli word back through the gates, so it holds no state. It gives
+    ``expval`` and ``var``, and ``probs``, ``sample`` and ``counts`` on up to 12 wires.
+
+    Parameters
+    ----------
+    wires : int or sequence, optional
+        The wires' number or labels. Per-wire noise follows their order, as on `TrajectoryDevice`.
+    noise : Noise, optional
+    cutoff : float, default=0
+        Terms with a smaller coefficient are dropped after each gate, which makes results
+        approximate: see `dropped_weight`. With 0, results are exact or refused.
+    seed : int or numpy.random.Generator, optional
+        Seeds the shots.
+    shots : int, optional
+        A default for QNodes, which PennyLane deprecates: give shots to the QNode.
+
+    Examples
+    --------
+    >>> @qml.qnode(qml.device("qdiff.pauli"))
+    ... def ghz(x):
+    ...     qml.RY(x, 0)
+    ...     for wire in range(155):
+    ...         qml.CNOT([wire, wire + 1])
+    ...     return qml.expval(qml.Z(155))
+    >>> ghz(np.array([0.0, np.pi / 3]))
+    array([1. , 0.5])
+    """
+
+    name = "qdiff.pauli"
+    traits = traits_of(name)
+    request_size = 1 << 24
+
+    def __init__(
+        self,
+        wires: WiresLike | None = None,
+        *,
+        noise: Noise | None = None,
+        cutoff: float = 0.0,
+        seed: Seed = None,
+        shots: ShotsLike = None,
+    ) -> None:
+        super().__init__(wires, seed=seed, shots=shots)
+        if not isinstance(noise, Noise | None):
+            raise TypeError(
+                "noise must be a qdiff.Noise, such as Noise(damping=0.01) or "
+                f"Noise.from_backend('fake_fez'); got {noise!r}."
+            )
+        self.noise, self.cutoff = noise, check_number("cutoff", cutoff, high=0.5)
+        self.traits = replace(self.traits, is_exact=noise is None and not self.cutoff)
+        if noise is not None:
+            self.takes_gate = gates_under(noise)  # type: ignore[method-assign, assignment]
+            self.shifts_every_gate = not noise.keeps_axes
+            if self.wires is not None:
+                check_width(noise, len(self.wires))
+        # Over-rotated shifts miss the derivative. As on hardware, that is what is given by default.
+        self._shifts_err = noise is not None and bool(np.any(noise.over_rotation))
+        if self._shifts_err:
+            self.traits = replace(self.traits, gradient_methods=("parameter-shift", "adjoint"))
+        self._dropped: list[tuple[Sequence[Hashable], Dropped]] = []  # since the last call began
+
+    @staticmethod
+    def takes_gate(op: Operator) -> bool:
+        if len(op.wires) > 2:
+            return isinstance(op, _ROTATIONS_OF_ANY_WIDTH) and is_native(op)
+        return isinstance(op, Channel) or (is_native(op) and type(op) is not qml.SelectPauliRot)
+
+    def dropped_weight(self, observable: Operator | None = None) -> Floats:
+        """For each row of the last call, how much of an observable the cutoff took away.
+
+        That is the sum of the squares of the dropped coefficients, where the observable's own sum
+        to 1. It is 0 for an exact result. It warns of an error, and is no bound on it.
+
+        Parameters
+        ----------
+        observable : Operator, optional
+            A sum of Pauli words that the call measured. By default, the word that lost the most.
+        """
+        parts: dict[frozenset[tuple[Hashable, str]], list[Floats]] = {}
+        for labels, dropped in self._dropped:
+            run = {
+                w: rows for words, some in dropped for w, rows in zip(words, some.T, strict=True)
+            }
+            for word, rows in run.items():
+                labelled = frozenset((labels[wire], axis) for wire, axis in word)
+                parts.setdefault(labelled, []).append(rows)
+        if not parts:
+            raise ValueError("This device has measured nothing yet. Call a QNode on it first.")
+        weights = {word: np.concatenate(rows) for word, rows in parts.items()}
+        if observable is None:
+            return np.max(list(weights.values()), axis=0)
+        terms = {frozenset(w.items()): c for w, c in (observable.pauli_rep or {}).items() if w}
+        if not terms or not terms.keys() <= weights.keys():
+            raise ValueError(f"{observable} is no sum of Pauli words that the last call measured.")
+        squares = [abs(complex(qml.math.toarray(c))) ** 2 for c in terms.values()]
+        return np.average([weights[word] for word in terms], axis=0, weights=squares)
+
+    def run(self, requests: Sequence[Request]) -> Iterator[list[Distribution] | Expectations]:
+        for request in requests:
+            result, dropped = measure(self.source(request.circuit), request, self._rng)
+            self._report(request.circuit, dropped)
+            yield result
+
+    def evaluate(
+        self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
+    ) -> Evaluation:
+        """Without shots, one sweep gives the gradient that all of the shifted circuits would."""
+        self._dropped = []
+        is_measured = any(request.shots or request.quantities.state for request in requests)
+        if is_measured or (self._shifts_err and method == "parameter-shift"):
+            return super().evaluate(requests, trainable, method)
+        self.track(requests)
+        propagators = [self.source(r.circuit).propagator(r.quantities) for r in requests]
+        masks = [np.array(columns, bool) for columns in trainable]
+        answers = []
+        for request, propagator, mask in zip(requests, propagators, masks, strict=True):
+            numbers, dropped = propagator.numbers(to_numpy(request.rows), mask)
+            self._report(request.circuit, dropped)
+            answers.append([Answer(like(numbers, request.rows))])
+
+        def pullback(cotangents: Sequence[Array]) -> list[Array]:
+            if self.tracker.active and method == "adjoint":
+                self.tracker.update(vjp_batches=1, vjps=len(requests))
+                self.tracker.record()
+            elif self.tracker.active:
+                pairs = zip(requests, trainable, strict=True)
+                self.track([shifted_request(*pair, self.shifts_every_gate) for pair in pairs])
+            runs = zip(requests, propagators, cotangents, masks, strict=True)
+            return [
+                like(propagator.gradient(to_numpy(r.rows), to_numpy(c), mask), r.rows, r.rows.dtype)
+                for r, propagator, c, mask in runs
+            ]
+
+        return Evaluation(answers, pullback)
+
+    def numbers_per_row(self, request: Request) -> int:
+        sizes = [quantities.size for quantities in needed(self.source(request.circuit), request)]
+        return sum(sizes) + (0 if request.shifts else request.rows.shape[1])
+
+    def source(self, circuit: Circuit) -> PauliCircuit:
+        """`circuit` under this device's noise and cutoff."""
+        qubits = () if self.noise is None else noise_wires(self.noise, self.wires, circuit.labels)
+        return PauliCircuit(circuit, self.noise, qubits, self.cutoff)
+
+    def _report(self, circuit: Circuit, dropped: Dropped) -> None:
+        self._dropped.append((circuit.labels, dropped))
+        if not (self.cutoff and dropped):
+            return
+        largest = max(weights.max(initial=0.0) for _, weights in dropped)
+        if self.tracker.active:
+            self.tracker.update(dropped_weight=largest)
+            self.tracker.record()
+        if largest > _ALARMING_WEIGHT:
+            warnings.warn(
+                f"cutoff={self.cutoff:g} dropped {largest:.0%} of an observable's weight, so its "
+                "value may be far off, even if a smaller cutoff gives about the same.",
+                stacklevel=2,
+            )
+
+    def _to_stored(self) -> Stored:
+        wires = None if self.wires is None else self.wires.tolist()
+        return {"wires": wires, "seed": self._rng, "noise": self.noise, "cutoff": self.cutoff}
+
+    @classmethod
+    def _from_stored(cls, state: Stored) -> Self:
+        return cls(**state)
