@@ -21,6 +21,7 @@ _EXPORTS = {
     ),
     "bayes": ("BayesianNetwork", "Node", "Posterior", "QuantumInference", "StatePreparation"),
     "noise": ("Drift", "Noise", "Unraveling", "unravel"),
+    "devices.jit": ("jit",),
     "devices.ibm": ("dry_run", "ibm_options"),
     "diffusion": ("Mitigator", "StateDenoiser", "intervals", "mitigate"),
     "storage": ("load", "save"),

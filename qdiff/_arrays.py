@@ -68,11 +68,23 @@ def is_tensor(value: object) -> "TypeGuard[torch.Tensor]":
 
 
 def is_traced(value: object) -> bool:
-    """Whether a gradient in ``value`` may be asked for, by torch, autograd or JAX."""
+    """Whether a gradient in ``value`` may be asked for, by torch, autograd, JAX or `qdiff.jit`."""
+    if isinstance(value, np.ndarray):
+        return value.dtype == object and any(map(is_traced, np.asarray(value).flat))
     if is_tensor(value):
-        return value.requires_grad and sys.modules["torch"].is_grad_enabled()
+        wants_gradient = value.requires_grad and sys.modules["torch"].is_grad_enabled()
+        return wants_gradient or is_transformed(value)
     kind = type(value).__name__
-    return kind == "ArrayBox" or "Tracer" in kind
+    return kind == "ArrayBox" or "Tracer" in kind or getattr(value, "needs_gradient", False)
+
+
+def is_transformed(tensor: "torch.Tensor") -> bool:
+    """Whether `torch.func` or forward mode follows ``tensor``, which `requires_grad` hides."""
+    torch = sys.modules["torch"]
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return True
+    forward = torch.autograd.forward_ad
+    return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
 
 
 def namespace(array: Array) -> ModuleType:

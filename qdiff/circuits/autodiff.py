@@ -1,4 +1,4 @@
-"""The bridge to torch and autograd.
+"""The bridge to torch, autograd and JAX.
 
 A device differentiates one function, from rows of angles to rows of measured numbers. Gathering
 the angles and combining the numbers stay in the caller's framework, which does their chain rule.
@@ -16,16 +16,7 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval
 
 from qdiff._arrays import Array, is_tensor
-
-Pullback = Callable[[Sequence[Array]], Sequence[Array]]
-"""From the outputs' cotangents to the inputs', in torch's convention for complex numbers."""
-Differentiable = Callable[[Sequence[Array]], tuple[Sequence[Array], Pullback]]
-
-SECOND_ORDER = (
-    "This circuit gives first derivatives only. For higher ones, build its QNode with "
-    "diff_method='parameter-shift' and max_diff=2, or give a layer backend='default.qubit' and "
-    "diff_method='backprop'."
-)
+from qdiff.circuits.derivatives import Derivative, Differentiable, Pullback, too_high
 
 
 def is_complex(value: Array) -> bool:
@@ -36,6 +27,7 @@ class Framework:
     """The array library of a call. This one is NumPy, which has no gradients."""
 
     xp: ModuleType = np
+    compiles = False  # whether it traces code itself, and so has no values to give
 
     def asarray(self, value: object, dtype: str = "float64") -> Array:
         return np.asarray(value, dtype)
@@ -48,8 +40,12 @@ class Framework:
         """Arrays of one shape, side by side along a new last axis."""
         return self.xp.stack(arrays, -1)
 
+    def apply(self, derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
+        """Run circuits, so that the framework can differentiate and map them as it likes."""
+        return derivative(arrays)
+
     def call(self, function: Differentiable, inputs: Sequence[Array]) -> Sequence[Array]:
-        """Apply a function of plain arrays, which gives its own pullback."""
+        """Apply a function of plain arrays that gives its own pullback, and so one derivative."""
         return function(inputs)[0]
 
 
@@ -63,6 +59,9 @@ class Autograd(Framework):
 
     def stack(self, arrays: Sequence[Array]) -> Array:
         return _autograd_stack(*arrays)
+
+    def apply(self, derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
+        return _autograd_apply(derivative, *arrays)
 
     def call(self, function: Differentiable, inputs: Sequence[Array]) -> Sequence[Array]:
         return _autograd_call(autograd.builtins.tuple(inputs), function, [])
@@ -80,6 +79,27 @@ autograd.extend.defvjp_argnums(
 
 
 @autograd.extend.primitive
+def _autograd_apply(derivative: Derivative, *arrays: Array) -> Sequence[Array]:
+    return tuple(derivative([np.asarray(array) for array in arrays]))
+
+
+def _derivative_vjp(traced: Sequence[int], _: object, arguments: tuple, __: object) -> Callable:
+    """Autograd's cotangents are the complex conjugates of torch's."""
+    derivative, *arrays = arguments
+    needs = [number in traced for number in range(1, len(arguments))]
+
+    def vjp(cotangents: Sequence[Array]) -> list[Array]:
+        conjugates = list(map(autograd.numpy.conj, cotangents))
+        gradients = derivative.vjp(Autograd().apply, arrays, conjugates, needs)
+        return [autograd.numpy.conj(gradients[number - 1]) for number in traced]
+
+    return vjp
+
+
+autograd.extend.defvjp_argnums(_autograd_apply, _derivative_vjp)
+
+
+@autograd.extend.primitive
 def _autograd_call(
     inputs: Sequence[Array], function: Differentiable, pullbacks: list[Pullback]
 ) -> Sequence[Array]:
@@ -93,7 +113,7 @@ def _autograd_vjp(
 ) -> Pullback:
     def vjp(cotangents: Sequence[Array]) -> Sequence[Array]:
         if any(isinstance(array, ArrayBox) for array in (*inputs, *cotangents)):
-            raise ValueError(SECOND_ORDER)
+            raise too_high(1)
         return tuple(array.conj() for array in pullbacks[0]([np.conj(c) for c in cotangents]))
 
     return vjp

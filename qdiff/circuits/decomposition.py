@@ -72,6 +72,35 @@ def decompose(ops: Sequence[Operator], accepts: TakesGate, name: str) -> list[Op
         raise DeviceError(f"A decomposition never reaches gates that {name} takes.") from None
 
 
+def reads_values(ops: Sequence[Operator], takes_gate: TakesGate) -> bool:
+    """Whether `decompose` would choose gates by the value of a trainable matrix or state.
+
+    Such gates give only a first derivative, and `jax.jit` has no value to choose them by.
+    """
+
+    def is_leaf(op: Operator) -> bool:
+        return not is_trainable(op) or _is_by_value(op) or can_bind(op, takes_gate)
+
+    gates = [op.base if isinstance(op, qml.ops.Conditional) else op for op in ops]
+    others = [op for op in gates if type(op) not in PLAIN_GATES and is_trainable(op)]
+    return any(is_trainable(op) and _is_by_value(op) for op in decompose(others, is_leaf, "qdiff"))
+
+
+def _is_by_value(op: Operator) -> bool:
+    if isinstance(op, Adjoint | Controlled):
+        return _is_by_value(op.base)
+    if has_one_angle(op) or is_template(op):
+        return False
+    if isinstance(op, Exp):
+        return _synthesis.from_exponential(op) is None
+    if isinstance(op, Pow):
+        is_root = not isinstance(op.z, int) and varies(op.base) and not has_one_angle(op.base)
+        return is_root or (is_trainable(op.base) and _is_by_value(op.base))
+    has_own_matrix = matrix_overrides(op, "decomposition", "compute_decomposition")
+    is_array = isinstance(op, (*_MATRICES, *_STATES, qml.SpecialUnitary))
+    return is_array or has_own_matrix or not op.has_decomposition
+
+
 def needs_rows(op: Operator) -> bool:
     """Whether `op` holds a batch of states or matrices, which decompose only one at a time."""
     if type(op) in PLAIN_GATES:

@@ -65,8 +65,7 @@ class ShiftGradient:
                     "Parameter shift cannot differentiate a state, which hardware cannot measure. "
                     "Use diff_method='adjoint'."
                 )
-            circuit, from_zero = request.circuit, request.initial is None
-            rules.append(_rule(circuit, request.quantities, trainable, from_zero, self._every_gate))
+            rules.append(shifts_of(request, trainable, self._every_gate))
 
         gradients = [namespace(request.rows).zeros_like(request.rows) for request in self._requests]
         for index, rows, shifts, values in self._blocks(needed, rules):
@@ -105,8 +104,14 @@ class ShiftGradient:
 
 def shifted_request(request: Request, trainable: tuple[bool, ...], every_gate: bool) -> Request:
     """The circuits that hardware would run for the gradient of all of the request's rows."""
-    shifts = _rule(request.circuit, request.quantities, trainable, True, every_gate).shifts
+    shifts = shifts_of(request, trainable, every_gate).shifts
     return replace(request if shifts else request.select(slice(0)), shifts=shifts)
+
+
+def shifts_of(request: Request, trainable: tuple[bool, ...], every_gate: bool) -> _Rule:
+    """The shifts of the trainable gates that can change what `request` measures."""
+    from_zero = request.initial is None
+    return _rule(request.circuit, request.quantities, trainable, from_zero, every_gate)
 
 
 def _by_column(

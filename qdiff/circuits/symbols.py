@@ -73,13 +73,6 @@ def make_symbols(*shapes: Shape) -> list[np.ndarray]:
     return as_arrays(map(Symbol, range(sum(map(math.prod, shapes)))), shapes)
 
 
-class Symbolic(Framework):
-    """The framework of a circuit that is traced with symbols."""
-
-    def asarray(self, value: object, dtype: str = "float64") -> Array:
-        return np.asarray(value, object)
-
-
 @dataclass(frozen=True)
 class Routing:
     """A row of symbols as arrays: ``inputs[:, sources] * scales + offsets``.
@@ -101,10 +94,6 @@ class Routing:
             None if (scales == 1).all() else scales,
             offsets if offsets.any() else None,
         )
-
-    @property
-    def is_identity(self) -> bool:
-        return self.sources is None and self.scales is None and self.offsets is None
 
     def apply(self, inputs: Array, framework: Framework) -> Array:
         if self.sources is not None:

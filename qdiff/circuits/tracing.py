@@ -1,7 +1,7 @@
 """The one way from a tape to what a device runs: a structure, rows of angles and a readout.
 
-A QNode's call goes this way with the caller's arrays. Given symbols in their stead, the same trace
-holds for all values, which is how the models skip PennyLane's work on each call.
+A QNode's call goes this way with the caller's arrays. Under `qdiff.jit` it goes once, with
+stand-ins for them, and the trace then holds for all values.
 """
 
 from collections.abc import Hashable, Iterable
@@ -11,11 +11,12 @@ from typing import Annotated, NamedTuple, Protocol
 import numpy as np
 import pennylane as qml
 from autograd.numpy.numpy_boxes import ArrayBox
+from pennylane.math import Interface
 from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 
-from qdiff._arrays import Array, is_tensor
+from qdiff._arrays import Array, is_instance, is_tensor
 from qdiff._limits import require_memory
 from qdiff._queuing import unrecorded
 from qdiff._traits import DeviceTraits
@@ -25,6 +26,8 @@ from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.decomposition import can_bind, decompose, normalised
 from qdiff.circuits.operators import TakesGate
 from qdiff.circuits.readout import Readout
+
+JAX = (Interface.JAX, Interface.JAX_JIT)
 
 
 class Target(Protocol):
@@ -75,14 +78,18 @@ def trace(
     return TracedCircuit(circuit, angles, initial, trainable, is_batched, readout)
 
 
-def framework_of(values: Iterable[object], wants_torch: bool = False) -> Framework:
-    """The framework that holds `values`."""
-    values = list(values)
+def framework_of(values: Iterable[object], interface: Interface | None = None) -> Framework:
+    """The framework that holds `values`, or that a QNode's `interface` asks for."""
+    values = [value for value in values if type(value) not in (float, np.ndarray, np.float64)]
     tensors = [value for value in values if is_tensor(value)]
-    if tensors or wants_torch:
-        from qdiff.circuits._torch import Torch
+    if tensors or interface is Interface.TORCH:
+        from qdiff.circuits.torch_bridge import Torch
 
         return Torch(next((tensor.device for tensor in tensors if tensor.is_cuda), "cpu"))
+    if interface in JAX or any(is_instance(value, "jax", "Array") for value in values):
+        from qdiff.circuits.jax_bridge import Jax
+
+        return Jax()
     return Autograd() if any(isinstance(value, ArrayBox) for value in values) else Framework()
 
 
@@ -113,11 +120,6 @@ def _with_initial(
     )
     vector = normalised(prep).state_vector(labels)
     initial = framework.asarray(vector.toarray() if prep.is_sparse else vector, "complex128")
-    if not framework.xp.abs(initial.sum()) < np.inf:
-        raise ValueError(
-            f"The state of {prep.name} holds NaN or infinity. Check the inputs for those, and for "
-            "a row of zeros, which cannot be normalised."
-        )
     arrays = angles, initial.reshape(-1, size)
     lengths = {len(array) for array in arrays} - {1}
     if len(lengths) > 1:

@@ -1,24 +1,28 @@
 """One batch of tapes, from the caller's arrays to requests and back to the caller's arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from pennylane.tape import QuantumScript
+from pennylane.measurements import Shots
 from pennylane.typing import Result
 
 from qdiff._arrays import Array, like, namespace
 from qdiff._limits import check_shots, require_memory
-from qdiff.circuits.autodiff import Framework, Pullback
+from qdiff.circuits.autodiff import Framework
+from qdiff.circuits.derivatives import CircuitFunction, Derivative, Pullback
 from qdiff.circuits.quantities import Quantities
 from qdiff.circuits.readout import Readings
 from qdiff.circuits.request import Answer, Request
-from qdiff.circuits.tracing import Target, TracedCircuit, trace
+from qdiff.circuits.tracing import Target, TracedCircuit
 from qdiff.devices._merging import Merged
 
 _STATE = Quantities(state=True)
 _LARGEST_ANGLE = 1e12  # past this, a double no longer holds the angle's fraction of a turn
+
+RowFunction = Callable[[Any, Any], tuple[Any, Callable[[Any], Sequence[Any]]]]
+"""From rows of angles and any initial states to rows of numbers, with their pullback to both."""
 
 
 class Evaluation(NamedTuple):
@@ -29,6 +33,8 @@ class Evaluation(NamedTuple):
 
 
 class Evaluating(Target, Protocol):
+    @property
+    def shifts_every_gate(self) -> bool: ...
     def evaluate(
         self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
     ) -> Evaluation: ...
@@ -42,14 +48,24 @@ class _Run(NamedTuple):
     readings: Readings
 
 
+class Gradients(NamedTuple):
+    """The device's own method, if it is to differentiate, and the highest order it may give."""
+
+    method: str | None = None
+    max_order: int = 0
+
+
 def execute(
-    device: Evaluating, tapes: Sequence[QuantumScript], framework: Framework, method: str | None
+    device: Evaluating,
+    traces: Sequence[TracedCircuit],
+    shots: Sequence[Shots],
+    framework: Framework,
+    gradients: Gradients,
 ) -> tuple[Result, ...]:
-    """Run tapes as requests: one for each entry of a shot vector, and one more for any state."""
-    traces = [trace(tape, device, framework, method) for tape in tapes]
+    """Run traced tapes as requests: one for each entry of a shot vector, and one for any state."""
     readings = [
-        [Readings(framework, traced.readout.quantities, shots) for shots in tape.shots or [None]]
-        for tape, traced in zip(tapes, traces, strict=True)
+        [Readings(framework, traced.readout.quantities, count) for count in of_tape or [None]]
+        for traced, of_tape in zip(traces, shots, strict=True)
     ]
     runs = [
         _Run(request, traced, reading)
@@ -57,11 +73,11 @@ def execute(
         for reading in of_tape
         for request in requests_of(traced, reading.shots)
     ]
-    _fill_readings(device, runs, framework, method)
+    _fill_readings(device, runs, framework, gradients)
     results = []
-    for tape, traced, of_tape in zip(tapes, traces, readings, strict=True):
+    for vector, traced, of_tape in zip(shots, traces, readings, strict=True):
         by_shots = tuple(map(traced.readout.results, of_tape))
-        results.append(by_shots if tape.shots.has_partitioned_shots else by_shots[0])
+        results.append(by_shots if vector.has_partitioned_shots else by_shots[0])
     return tuple(results)
 
 
@@ -74,14 +90,22 @@ def requests_of(traced: TracedCircuit, shots: int | None) -> list[Request]:
     return [Request(traced.circuit, each, shots, traced.angles, traced.initial) for each in wanted]
 
 
-def check_request(request: Request) -> None:
-    """Refuse angles that mean nothing, and sampled results that would not fit in memory."""
-    n_rows, quantities = len(request.rows), request.quantities
-    xp = namespace(request.rows)
-    if 0 not in request.rows.shape and not (largest := xp.abs(request.rows).max()) < _LARGEST_ANGLE:
+def check_angles(rows: Array) -> None:
+    if 0 not in rows.shape and not (largest := namespace(rows).abs(rows).max()) < _LARGEST_ANGLE:
         raise ValueError(
             f"A gate's angle is {float(largest)}: angles must be finite, and smaller than "
             f"{_LARGEST_ANGLE:g}. Check the inputs and weights for NaN."
+        )
+
+
+def check_request(request: Request) -> None:
+    """Refuse inputs that mean nothing, and sampled results that would not fit in memory."""
+    n_rows, quantities = len(request.rows), request.quantities
+    check_angles(request.rows)
+    if request.initial is not None and not abs(complex(request.initial.sum())) < np.inf:
+        raise ValueError(
+            "A prepared state holds NaN or infinity. Check the inputs for those, and for a row of "
+            "zeros, which cannot be normalised."
         )
     if request.shots and quantities.in_order:
         n_bytes = 10 * n_rows * request.shots * (1 + sum(len(d.wires) for d in quantities.draws))
@@ -102,28 +126,37 @@ def joined(request: Request, parts: list[Answer]) -> Array:
 
 
 def _fill_readings(
-    device: Evaluating, runs: list[_Run], framework: Framework, method: str | None
+    device: Evaluating, runs: list[_Run], framework: Framework, gradients: Gradients
 ) -> None:
     """The one function that the caller's framework differentiates through our pullback."""
+    trainable, is_drawn = [run.traced.trainable for run in runs], False
 
     def evaluate(arrays: Sequence[Array]) -> tuple[list[Array], Pullback]:
+        nonlocal is_drawn
         states = iter(arrays[len(runs) :])
         requests = [
             replace(request, rows=rows, initial=None if request.initial is None else next(states))
             for (request, _, _), rows in zip(runs, arrays, strict=False)
         ]
-        merged = Merged(requests, [run.traced.trainable for run in runs])
+        merged = Merged(requests, trainable)
         for request in merged.requests:
             check_request(request)
-        answers, pullback = device.evaluate(merged.requests, merged.trainable, method)
-        for (first, *_), parts in zip(merged.groups, answers, strict=True):
-            runs[first].readings.outcomes += [part.outcomes for part in parts if part.outcomes]
+        answers, pullback = device.evaluate(merged.requests, merged.trainable, gradients.method)
+        if not is_drawn:  # later runs are for derivatives
+            for (first, *_), parts in zip(merged.groups, answers, strict=True):
+                runs[first].readings.outcomes += [p.outcomes for p in parts if p.outcomes]
+        is_drawn = True
         numbers = merged.split(list(map(joined, merged.requests, answers)))
         return numbers, lambda cotangents: merged.split(pullback(merged.join(cotangents)))
 
     inputs = [run.request.rows for run in runs]
     inputs += [run.request.initial for run in runs if run.request.initial is not None]
-    for run, output in zip(runs, framework.call(evaluate, inputs), strict=True):
+    requests = [run.request for run in runs]
+    function = CircuitFunction(
+        evaluate, requests, trainable, gradients.max_order, device.shifts_every_gate
+    )
+    outputs = framework.apply(Derivative(function), inputs) if runs else ()
+    for run, output in zip(runs, outputs, strict=True):
         output = output if run.traced.is_batched else output[0]
         if run.request.quantities.state:
             run.readings.state = output

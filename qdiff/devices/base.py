@@ -1,7 +1,7 @@
 """What qdiff's devices share: everything but running rows of angles."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import starmap
@@ -22,13 +22,20 @@ from qdiff._arrays import Array, like, to_numpy
 from qdiff._seeding import Seed, make_rng
 from qdiff._traits import DeviceTraits
 from qdiff.circuits.cones import Split, light_cones
-from qdiff.circuits.decomposition import can_bind
-from qdiff.circuits.operators import TakesGate
+from qdiff.circuits.decomposition import can_bind, reads_values
+from qdiff.circuits.operators import TakesGate, is_trainable
 from qdiff.circuits.outcomes import Distribution, Expectations, Outcomes
 from qdiff.circuits.request import Answer, Part, Request
 from qdiff.circuits.shift import ShiftGradient
-from qdiff.circuits.tracing import framework_of
-from qdiff.devices._execution import Evaluation, execute
+from qdiff.circuits.tracing import JAX, framework_of, trace
+from qdiff.devices._execution import (
+    Evaluation,
+    Gradients,
+    RowFunction,
+    check_request,
+    execute,
+    joined,
+)
 from qdiff.devices._pennylane import (
     BRIDGED,
     callers_interface,
@@ -45,7 +52,7 @@ class RowDevice(Device):
 
     A subclass says which gates it takes, and runs requests. It gains decomposition, any wire
     labels, broadcasting, measurement bases, shot vectors, tracking, and parameter shift on batched
-    angles under torch and autograd. `qdiff.devices.conformance` tests it.
+    angles under torch, autograd and JAX. `qdiff.devices.conformance` tests it.
 
     Attributes
     ----------
@@ -125,7 +132,7 @@ class RowDevice(Device):
         if callers_interface(config) is not None:
             return config
         if (method := self._method(config, circuit)) is not None:
-            return with_own_gradient(config, method)
+            return with_own_gradient(config, method, self._is_bridged(config, circuit, method))
         check_pennylane_shift(config, circuit)
         return replace(config, convert_to_numpy=config.interface != Interface.TORCH)
 
@@ -133,7 +140,7 @@ class RowDevice(Device):
         self, execution_config: ExecutionConfig | None = None
     ) -> qml.CompilePipeline:
         pipeline = qml.CompilePipeline()
-        pipeline.add_transform(_prepare, device=self, method=_own_method(execution_config))
+        pipeline.add_transform(_prepare, device=self, method=own_gradients(execution_config).method)
         return pipeline
 
     def execute(
@@ -142,8 +149,10 @@ class RowDevice(Device):
         if isinstance(circuits, QuantumScript):
             return self.execute((circuits,), execution_config)[0]
         values = (value for tape in circuits for value in tape.get_parameters(trainable_only=False))
-        framework = framework_of(values, callers_interface(execution_config) == Interface.TORCH)
-        return execute(self, circuits, framework, _own_method(execution_config))
+        framework = framework_of(values, callers_interface(execution_config))
+        gradients = own_gradients(execution_config)
+        traces = [trace(tape, self, framework, gradients.method) for tape in circuits]
+        return execute(self, traces, [tape.shots for tape in circuits], framework, gradients)
 
     def compute_vjp(
         self,
@@ -151,7 +160,7 @@ class RowDevice(Device):
         cotangents: Result,
         execution_config: ExecutionConfig | None = None,
     ) -> Result:
-        """Gradients for frameworks that go through PennyLane's bridge, such as JAX."""
+        """Gradients for frameworks or tapes that go through PennyLane's bridge."""
         if isinstance(circuits, QuantumScript):
             return self.compute_vjp((circuits,), (cotangents,), execution_config)[0]
         config = execution_config or ExecutionConfig(gradient_method="best")
@@ -179,6 +188,18 @@ class RowDevice(Device):
             answers[index].append(answer)
         pullback = ShiftGradient(self._measure_parts, requests, trainable, self.shifts_every_gate)
         return Evaluation(answers, pullback)
+
+    def row_function(
+        self, request: Request, trainable: tuple[bool, ...], method: str | None
+    ) -> RowFunction:
+        """`evaluate` for a request that `qdiff.jit` will run many times, at other rows."""
+
+        def run(rows: Array, initial: Array | None) -> tuple[Array, Callable]:
+            check_request(new := replace(request, rows=rows, initial=initial))
+            (answers,), pullback = self.evaluate([new], [trainable], method)
+            return joined(new, answers), lambda cotangent: pullback([cotangent])
+
+        return run
 
     def measure(self, requests: Sequence[Request]) -> Iterator[Answer]:
         """Run requests, each light cone apart where that is cheaper, and reduce them to numbers."""
@@ -252,17 +273,38 @@ class RowDevice(Device):
         return max(1, self.request_size // max(1, self.numbers_per_row(request)))
 
     def _method(self, config: ExecutionConfig, tape: QuantumScript | None) -> str | None:
-        """The own method that `config` asks for. Options and higher orders are PennyLane's."""
-        if config.derivative_order > 1 or config.gradient_keyword_arguments:
-            return None
+        """The own method that `config` asks for. One with options is PennyLane's."""
         methods = self.gradient_methods(bool(tape is not None and tape.shots))
-        # Through PennyLane's bridge a device's VJP breaks `jax.jacobian`, so it is not a default.
-        if config.interface not in BRIDGED and config.gradient_method != "adjoint":
+        method = config.gradient_method
+        method = methods[0] if method in ("best", "device") else method
+        if config.gradient_keyword_arguments or method not in methods:
             return None
-        if config.gradient_method in ("best", "device"):
-            return methods[0]
-        return config.gradient_method if config.gradient_method in methods else None
+        if self._is_bridged(config, tape, method):
+            return method
+        # Through PennyLane's bridge a device's VJP breaks `jax.jacobian`, so it is not a default.
+        is_asked_for = config.gradient_method == "adjoint" and config.derivative_order == 1
+        return method if is_asked_for else None
+
+    def _is_bridged(self, config: ExecutionConfig, tape: QuantumScript | None, method: str) -> bool:
+        """Whether our own bridge can take the caller's arrays through `tape`."""
+        is_jax = config.interface in JAX
+        if tape is None or not (is_jax or config.derivative_order > 1):
+            return config.interface in BRIDGED
+        if is_jax and not all(map(_has_numbers, tape.measurements)):
+            return False
+        gates = tape.operations[self.takes_initial_state(tape, method) :]
+        return config.interface in BRIDGED and not reads_values(gates, self.takes_gate)
 
 
-def _own_method(config: ExecutionConfig | None) -> str | None:
-    return config.gradient_method if config and config.use_device_gradient else None
+def own_gradients(config: ExecutionConfig | None) -> Gradients:
+    if config and config.use_device_gradient:
+        return Gradients(config.gradient_method, config.derivative_order)
+    return Gradients(max_order=1)
+
+
+def _has_numbers(measurement: qml.measurements.MeasurementProcess) -> bool:
+    """Whether its result is made of numbers alone, with no draws, and in a constant basis."""
+    obs = measurement.obs
+    if obs is not None and obs.pauli_rep is None and is_trainable(obs):
+        return False
+    return isinstance(measurement, qml.measurements.StateMeasurement)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
+import numpy as np
 import pennylane as qml
 from pennylane.measurements import ShotsLike
 from pennylane.operation import Operator
@@ -33,9 +34,10 @@ from qdiff.circuits.quantities import Basis, Quantities, renumbered_words
 from qdiff.circuits.request import Answer, Request
 from qdiff.circuits.templates import is_template
 from qdiff.circuits.tracing import wire_labels
-from qdiff.devices._execution import Evaluation
+from qdiff.devices._execution import Evaluation, RowFunction, check_angles
 from qdiff.devices.base import RowDevice
 from qdiff.engine.state import Amplitudes, Marginal, Paulis, Probe, Program, Simulation, SquaredSum
+from qdiff.engine.state.small import SmallSimulation
 
 _REAL = {"complex128": "float64", "complex64": "float32"}
 
@@ -153,6 +155,25 @@ class BatchDevice(RowDevice):
             return [gradient for gradient, _ in pairs] + in_states
 
         return Evaluation([[answer] for answer, _ in runs], pullback)
+
+    def row_function(
+        self, request: Request, trainable: tuple[bool, ...], method: str | None
+    ) -> RowFunction:
+        general = super().row_function(request, trainable, method)
+        is_plain = (method, self.dtype, str(self.torch_device)) == ("adjoint", "complex128", "cpu")
+        is_narrow = request.circuit.n_wires <= SmallSimulation.MOST_WIRES
+        if not (is_plain and is_narrow) or request.shots or request.initial is not None:
+            return general
+        if not (small := SmallSimulation.of(*_plan(request.circuit, request.quantities, False))):
+            return general
+
+        def run(rows: Array, initial: None) -> tuple[Array, Callable]:
+            if type(rows) is not np.ndarray or len(rows) > small.most_rows or self.tracker.active:
+                return general(rows, initial)
+            check_angles(rows)
+            return small.run(rows)
+
+        return run
 
     def _adjoint(self, request: Request, is_trainable: bool) -> tuple[Answer, _Backward]:
         split = Split(request, self.traits.state_base)

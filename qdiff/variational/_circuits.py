@@ -13,10 +13,11 @@ from qdiff._arrays import Array, like, namespace, on_device, to_numpy
 from qdiff._graphs import Edges
 from qdiff._limits import check_choice, require_memory
 from qdiff.devices import Backend, BatchDevice, RowDevice, make_device, make_qnode
-from qdiff.devices.replay import RowFunction, replay
+from qdiff.devices.jit import RowMap, map_rows
 from qdiff.variational._template import make_circuit
 
 DIFF_METHODS = ("parameter-shift", "adjoint", "backprop")
+_HIGHEST_ORDER = 3  # the gradient of a loss on second derivatives, as in a diffusion equation
 
 Angles = Annotated[Array, "rows layers wires 2"]
 Features = Annotated[Array, "rows features"]
@@ -62,7 +63,7 @@ class Circuits:
         if isinstance(device, BatchDevice) and torch_device.type == "cpu":
             require_memory(16 << n_qubits, f"A state of {n_qubits} qubits", "Use fewer qubits.")
         self._qnodes: dict[tuple[int | None, str | None], qml.QNode] = {}
-        self._functions: dict[tuple[int | None, str | None], RowFunction | None] = {}
+        self._functions: dict[tuple[int | None, str | None], RowMap | None] = {}
 
     def qnode(self, shots: int | None, method: str | None) -> qml.QNode:
         """The QNode. Without a ``method`` it has no gradient, and any device can run it."""
@@ -74,20 +75,23 @@ class Circuits:
                     f"diff_method={method!r} needs the exact state, so it cannot have shots. "
                     'Use diff_method="parameter-shift", or shots=None.'
                 )
-            self._qnodes[shots, method] = make_qnode(
+            qnode = make_qnode(
                 make_circuit(self._wires, self._edges),
                 self._device,
                 shots=shots,
                 diff_method=method,
             )
+            if method and isinstance(self._device, RowDevice):  # where unused orders cost nothing
+                qnode = qnode.update(max_diff=_HIGHEST_ORDER, cache=False)
+            self._qnodes[shots, method] = qnode
         return self._qnodes[shots, method]
 
-    def on_arrays(self, shots: int | None, method: str | None) -> RowFunction | None:
+    def on_arrays(self, shots: int | None, method: str | None) -> RowMap | None:
         """The QNode on plain arrays, or None if it is to be called on tensors."""
         if (shots, method) not in self._functions:
             qnode = self.qnode(shots, method)
             if isinstance(self._device, RowDevice) or method in (None, "backprop"):
-                self._functions[shots, method] = replay(qnode, (*self._shape, 2))
+                self._functions[shots, method] = map_rows(qnode, (*self._shape, 2))
             else:
                 self._functions[shots, method] = partial(_through_autograd, qnode)
         return self._functions[shots, method]
@@ -104,7 +108,8 @@ class Circuits:
     ) -> tuple[Array, Callable[[Array], Array]]:
         """⟨Z⟩ for a plain array of angles, and the pullback of its gradient to those."""
         if function := self.on_arrays(shots, method):
-            return function(angles)
+            table, backward = function(angles)
+            return table, lambda cotangent: backward(cotangent)[0]
         tensor = torch.as_tensor(angles).requires_grad_(method is not None)
         with torch.enable_grad():
             values = self.measure(tensor, shots, method)
@@ -123,8 +128,8 @@ def _expectations(qnode: qml.QNode, angles: Angles) -> Array:
     return stacked.reshape(len(angles), -1)
 
 
-def _through_autograd(qnode: qml.QNode, angles: Angles) -> tuple[Array, Callable[[Array], Array]]:
+def _through_autograd(qnode: qml.QNode, angles: Angles) -> tuple[Array, Callable[[Array], list]]:
     """PennyLane's bridge to torch would round Lightning's results to single precision."""
     trainable = qml.numpy.array(to_numpy(angles))
     pullback, values = autograd.make_vjp(partial(_expectations, qnode))(trainable)
-    return like(values, angles), lambda cotangent: like(pullback(to_numpy(cotangent)), angles)
+    return like(values, angles), lambda cotangent: [like(pullback(to_numpy(cotangent)), angles)]

@@ -9,12 +9,13 @@ import numpy as np
 import pennylane as qml
 import torch
 
-from qdiff._arrays import Array
+from qdiff._arrays import Array, is_traced, is_transformed
 from qdiff._graphs import Edges, GraphLike, in_layers
 from qdiff._limits import check_count, check_number, require_memory
 from qdiff._seeding import Seed, draw_seed, make_rng
+from qdiff.circuits.torch_bridge import call_in_one_node
 from qdiff.devices import Backend
-from qdiff.devices.replay import RowFunction, call_differentiable
+from qdiff.devices.jit import RowMap
 from qdiff.noise.description import resolve_edges
 from qdiff.storage import Storable, Stored
 from qdiff.variational._circuits import Circuits, upload, upload_backward
@@ -152,13 +153,18 @@ class ReuploadingLayer(torch.nn.Module, Storable):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Map features of shape (..., in_features) to ⟨Z⟩ of shape (..., n_qubits)."""
+        if torch.compiler.is_compiling():  # the compiled graph pauses while circuits run
+            return torch.compiler.disable(self._forward)(x)
+        return self._forward(x)
+
+    def _forward(self, x: torch.Tensor) -> torch.Tensor:
         if not isinstance(x, torch.Tensor) or x.is_complex():
             raise TypeError(f"The input must be a real torch tensor; got {type(x).__name__}.")
         if x.shape[-1:] != (self.in_features,):
             raise ValueError(
                 f"The input must have shape (..., {self.in_features}); got {tuple(x.shape)}."
             )
-        if not x.isfinite().all():
+        if not is_transformed(x) and not x.isfinite().all():  # else the device checks the angles
             raise ValueError("The input holds NaN or infinity. Remove or fill in those values.")
         values = self._expectations(x.reshape(-1, self.in_features).double())
         dtype = x.dtype if x.is_floating_point() else self.weight.dtype
@@ -192,14 +198,17 @@ class ReuploadingLayer(torch.nn.Module, Storable):
 
     def _expectations(self, x: torch.Tensor) -> torch.Tensor:
         circuits, inputs = self._circuits_on(x.device), [x, *self._weights_on(x.device)]
-        wants_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
-        method = self.diff_method if wants_gradient else None
+        method = self.diff_method if any(map(is_traced, inputs)) else None
         if self._follows_torch and self.shots is not None:
             self._shot_rng.bit_generator.state = np.random.PCG64(_torch_seed()).state
-        if len(x) and (function := circuits.on_arrays(self.shots, method)):
-            (values,) = call_differentiable(partial(_forward_in_one_node, function), inputs)
-            return torch.as_tensor(values)
-        return circuits.measure(self.angles(x), self.shots, method)
+        shots = self.shots
+
+        def in_torch(*tensors: torch.Tensor) -> torch.Tensor:
+            return circuits.measure(torch.as_tensor(upload(*tensors)), shots, method)
+
+        if len(x) and (function := circuits.on_arrays(shots, method)):
+            return call_in_one_node(partial(_forward_in_one_node, function), in_torch, inputs)
+        return in_torch(*inputs)
 
     def __getstate__(self) -> Stored:
         # A device made from a backend's name may hold a connection, and the account's token.
@@ -227,14 +236,14 @@ def _torch_seed() -> int:
 
 
 def _forward_in_one_node(
-    function: RowFunction, arrays: Sequence[Array]
+    function: RowMap, arrays: Sequence[Array]
 ) -> tuple[list[Array], Callable[[Sequence[Array]], list[Array]]]:
     """The layer on plain arrays, with its pullback: quicker than torch's graph for the same."""
     x, weight, *_ = arrays
     values, circuit_pullback = function(upload(*arrays))
 
     def pullback(cotangents: Sequence[Array]) -> list[Array]:
-        by_angle = circuit_pullback(cotangents[0])
+        (by_angle,) = circuit_pullback(cotangents[0])
         by_input = by_angle[..., 0].reshape(len(x), -1) @ weight.reshape(-1, x.shape[1])
         return [by_input, *upload_backward(x, by_angle)]
 

@@ -112,12 +112,15 @@ def test_a_trainable_power(way, power):
 
 
 @pytest.mark.parametrize(
-    "circuit",
+    ("circuit", "options"),
     [
-        lambda x: [qml.RY(x[0], 0), qml.var(qml.X(0) + qml.Z(0))][1],
-        lambda x: [qml.SpecialUnitary(x, 0), qml.expval(qml.Z(0))][1],
+        (
+            lambda x: [qml.RY(x[0], 0), qml.var(qml.X(0) + qml.Z(0))][1],
+            {"gradient_kwargs": {"broadcast": True}},
+        ),
+        (lambda x: [qml.SpecialUnitary(x, 0), qml.expval(qml.Z(0))][1], {"max_diff": 2}),
     ],
 )
-def test_what_pennylane_s_shift_gets_wrong_is_refused(circuit):
+def test_what_pennylane_s_shift_gets_wrong_is_refused(circuit, options):
     with pytest.raises(ValueError, match="PennyLane's, which is wrong"):
-        gradient(qml.QNode(circuit, qml.device("qdiff.batch"), max_diff=2), [0.1, 0.2, 0.3])
+        gradient(qml.QNode(circuit, qml.device("qdiff.batch"), **options), [0.1, 0.2, 0.3])

@@ -153,17 +153,41 @@ def test_the_layer_runs_and_counts_exactly_what_its_qnode_does(method, shots):
     torch.testing.assert_close(*outcomes, atol=1e-14, rtol=0)
 
 
-def test_a_second_derivative_is_refused_or_right():
-    x = features(3, 1).requires_grad_()
+@pytest.mark.parametrize("method", ["adjoint", "parameter-shift"])
+def test_a_loss_on_second_derivatives_has_its_gradient(method):
+    def gradient(layer):
+        x = features(3, 2).requires_grad_()
+        (slope,) = torch.autograd.grad((layer(x) ** 2).sum(), x, create_graph=True)
+        (curvature,) = torch.autograd.grad(slope[:, 0].sum(), x, create_graph=True)
+        return torch.autograd.grad((curvature**2).sum(), list(layer.parameters()))
 
-    def curvature(layer):
-        (gradient,) = torch.autograd.grad(layer(x).sum(), x, create_graph=True)
-        return torch.autograd.grad(gradient.sum(), x)[0]
+    reference = ReuploadingLayer(2, 2, 2, "backprop", backend="default.qubit", random_state=0)
+    ours = ReuploadingLayer(2, 2, 2, method, random_state=0)
+    torch.testing.assert_close(gradient(ours), gradient(reference), rtol=0, atol=1e-10)
 
-    with pytest.raises(ValueError, match="first derivatives only"):
-        curvature(ReuploadingLayer(1, 1, 1))
-    layer = ReuploadingLayer(1, 1, 1, "backprop", backend="default.qubit", random_state=0)
-    torch.testing.assert_close(curvature(layer), -(layer.weight.item() ** 2) * layer(x))
+
+def test_torch_func_maps_and_differentiates_the_layer():
+    layer, x = ReuploadingLayer(2, 3, 2, random_state=0), features(4, 2)
+    expected = torch.stack([torch.autograd.functional.jacobian(layer, row) for row in x])
+    torch.testing.assert_close(torch.func.vmap(layer)(x), layer(x))
+    torch.testing.assert_close(torch.func.vmap(torch.func.jacrev(layer))(x), expected)
+
+
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_torch_compiles_a_network_that_holds_the_layer(backend):
+    layers = (
+        torch.nn.Linear(2, 2),
+        torch.nn.Tanh(),
+        ReuploadingLayer(2, 2, 2),
+        torch.nn.Linear(2, 1),
+    )
+    network, x = torch.nn.Sequential(*layers).double(), features(5, 2)
+    compiled = torch.compile(lambda x: network(x).square().sum(), backend=backend)
+    gradients = [
+        torch.autograd.grad(loss, list(network.parameters()))
+        for loss in (compiled(x), network(x).square().sum())
+    ]
+    torch.testing.assert_close(*gradients)
 
 
 def test_the_backend_can_be_changed():

@@ -1,0 +1,106 @@
+"""The JAX side of `autodiff`, apart so that nothing else imports JAX.
+
+A `Derivative` is a primitive of its own, since `custom_vjp` has no forward mode, and `custom_jvp`
+would need the whole Jacobian for a gradient. Compiled code calls it back on the host.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from qdiff._arrays import Array
+from qdiff.circuits.autodiff import Framework
+from qdiff.circuits.derivatives import Derivative
+
+
+class Jax(Framework):
+    xp: ModuleType = jnp
+    compiles = True
+
+    def asarray(self, value: Any, dtype: str = "float64") -> Array:
+        return self.xp.asarray(value, jax.dtypes.canonicalize_dtype(dtype))
+
+    def columns(self, values: Array) -> Sequence[Array]:
+        return self.xp.unstack(values, axis=-1)
+
+    def apply(self, derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
+        return _apply(derivative, arrays)
+
+
+_primitive = Primitive("qdiff_circuits")
+_primitive.multiple_results = True
+
+
+def _apply(derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
+    return _primitive.bind(*arrays, derivative=derivative)
+
+
+def _abstract(*arrays: Any, derivative: Derivative) -> list[jax.core.ShapedArray]:
+    real = arrays[0].dtype
+    return [
+        jax.core.ShapedArray(shape, np.promote_types(real, "complex64") if is_complex else real)
+        for shape, is_complex in derivative.outputs([array.shape for array in arrays])
+    ]
+
+
+def _on_host(*arrays: Any, derivative: Derivative) -> list[np.ndarray]:
+    """In double precision, whatever JAX's, and on copies, since XLA reuses its buffers."""
+    outputs = derivative([np.array(a, np.promote_types(a.dtype, float)) for a in arrays])
+    if derivative.is_gradient:  # compiled code runs again, and must then draw new shots
+        derivative.function.forget()
+    pairs = zip(outputs, _abstract(*arrays, derivative=derivative), strict=True)
+    return [np.asarray(output, kind.dtype) for output, kind in pairs]
+
+
+def _eager(*arrays: Any, derivative: Derivative) -> list[jax.Array]:
+    return list(map(jnp.asarray, _on_host(*arrays, derivative=derivative)))
+
+
+def _compiled(*arrays: Any, derivative: Derivative) -> list[jax.Array]:
+    derivative = derivative.mapped()
+    shapes = _abstract(*arrays, derivative=derivative)
+    return jax.pure_callback(partial(_on_host, derivative=derivative), shapes, *arrays)
+
+
+def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, derivative: Derivative) -> tuple:
+    moves = [type(tangent) is not ad.Zero for tangent in tangents]
+    filled: list[Any] = list(map(ad.instantiate_zeros, tangents))
+    return _apply(derivative, arrays), derivative.jvp(_apply, arrays, filled, moves)
+
+
+def _transpose(cotangents: Sequence[Any], *arrays: Any, derivative: Derivative) -> list:
+    """JAX's cotangents are the complex conjugates of torch's."""
+    filled: list[Any] = [jnp.conj(ad.instantiate_zeros(cotangent)) for cotangent in cotangents]
+    needs = list(map(ad.is_undefined_primal, arrays))
+    gradients = derivative.vjp(_apply, arrays, filled, needs)
+    return [None if gradient is None else gradient.conj() for gradient in gradients]
+
+
+def _vmap(arrays: Sequence[Any], axes: Sequence[int | None], *, derivative: Derivative) -> tuple:
+    pairs = list(zip(arrays, axes, strict=True))
+    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
+    batches = [
+        jnp.broadcast_to(a, (size, *a.shape)) if axis is None else jnp.moveaxis(a, axis, 0)
+        for a, axis in pairs
+    ]
+    rows: list[Any] = [jax.lax.collapse(batch, 0, 2) for batch in batches]
+    results = [
+        output.reshape(*batch.shape[:2], output.shape[1])
+        for output, batch in zip(_apply(derivative.mapped(), rows), batches, strict=False)
+    ]
+    return results, [0] * len(results)
+
+
+_primitive.def_impl(_eager)
+_primitive.def_abstract_eval(_abstract)
+mlir.register_lowering(_primitive, mlir.lower_fun(_compiled), cacheable=False)
+ad.primitive_jvps[_primitive] = _jvp
+ad.primitive_transposes[_primitive] = _transpose
+batching.primitive_batchers[_primitive] = _vmap

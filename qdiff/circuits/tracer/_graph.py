@@ -1,0 +1,107 @@
+"""The record of one trace: what fills each register."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qdiff._arrays import Floats, Integers
+from qdiff.circuits.tracer._operations import OPERATIONS
+
+_MOST_REGISTERS = 1 << 25  # a trace then holds about 1 GB
+
+
+class TracedValueError(TypeError):
+    """A quantum function asked for the value of a traced argument, which a trace cannot keep."""
+
+
+class UntraceableError(Exception):
+    """The circuit is valid, but has to be recorded at each call."""
+
+
+class Step(NamedTuple):
+    """An operation, with a row of each operand for each of the registers that it fills."""
+
+    name: str
+    operands: list[Integers]
+    results: slice
+
+
+class Graph:
+    """Registers, filled by inputs, constants and steps. The inputs come first.
+
+    Attributes
+    ----------
+    examples : list of arrays or None
+        The inputs' values at the trace, if they have any.
+    guards : dict
+        The truth of each register that a library has branched on, at those values.
+    failure : str or None
+        Why the trace does not hold. It is noted here, since an exception may be caught.
+    """
+
+    def __init__(self, examples: Sequence[Floats] | None) -> None:
+        self.examples, self.size, self.is_open = examples, 0, True
+        self.inputs: list[tuple[slice, tuple[int, ...]]] = []
+        self.constants: list[tuple[slice, Floats]] = []
+        self.steps: list[Step] = []
+        self.guards: dict[int, bool] = {}
+        self.failure: str | None = None
+        self.trainable = np.zeros(1024, bool)  # for each register, with room to grow
+
+    def input(self, shape: tuple[int, ...], is_trainable: bool) -> Integers:
+        block = self._allocate(math.prod(shape), is_trainable)
+        self.inputs.append((block, tuple(shape)))
+        return _numbers(block, shape)
+
+    def constant(self, values: ArrayLike) -> Integers:
+        array = np.array(values, float)
+        self.constants.append((block := self._allocate(array.size, False), array.ravel()))
+        return _numbers(block, array.shape)
+
+    def apply(self, name: str, *operands: Integers) -> Integers:
+        """An operation on each element, with broadcasting."""
+        shape = np.broadcast(*operands).shape
+        self._require(math.prod(shape))
+        rows = [(o if o.shape == shape else np.broadcast_to(o, shape)).flatten() for o in operands]
+        trainable: np.ndarray | bool = False
+        for operand, pullback in zip(rows, OPERATIONS[name].pullbacks, strict=True):
+            if pullback:
+                trainable = trainable | self.trainable[operand]
+        self.steps.append(Step(name, rows, block := self._allocate(len(rows[0]), trainable)))
+        return _numbers(block, shape)
+
+    def sum(self, terms: Integers) -> Integers:
+        """Sums along the last axis."""
+        *shape, length = terms.shape
+        rows = terms.reshape(math.prod(shape), length).copy()
+        block = self._allocate(len(rows), self.trainable[rows].any(1))
+        self.steps.append(Step("sum", [rows], block))
+        return _numbers(block, tuple(shape))
+
+    def refuse(self, reason: str) -> UntraceableError:
+        self.failure = self.failure or reason
+        return UntraceableError(reason)
+
+    def _require(self, count: int) -> None:
+        if not self.is_open:
+            raise TracedValueError(
+                "A stand-in for an argument was kept from an earlier trace by qdiff.jit. A traced "
+                "function must not store its arguments, or what it computes from them."
+            )
+        if self.size + count > _MOST_REGISTERS:
+            raise self.refuse(f"its angles take more than {_MOST_REGISTERS:,} numbers to compute")
+
+    def _allocate(self, count: int, trainable: ArrayLike) -> slice:
+        self._require(count)
+        block, self.size = slice(self.size, self.size + count), self.size + count
+        if self.size > len(self.trainable):
+            self.trainable = np.pad(self.trainable, (0, self.size))
+        self.trainable[block] = trainable
+        return block
+
+
+def _numbers(block: slice, shape: tuple[int, ...]) -> Integers:
+    return np.arange(block.start, block.stop).reshape(shape)

@@ -1,0 +1,7 @@
+"""A QNode that is recorded once, and then run without PennyLane's work on each call."""
+
+from qdiff.circuits.tracer import TracedValueError
+from qdiff.devices.jit._jitted import JittedQNode, UntracedWarning, jit
+from qdiff.devices.jit._rows import RowMap, map_rows
+
+__all__ = ["JittedQNode", "RowMap", "TracedValueError", "UntracedWarning", "jit", "map_rows"]

@@ -1,0 +1,254 @@
+"""`qdiff.jit`: a trace for each shape of the arguments, and the quickest way to run it."""
+
+import functools
+import sys
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
+
+import autograd
+import numpy as np
+import pennylane as qml
+from numpy.typing import ArrayLike
+from pennylane.math import Interface
+from pennylane.typing import Result
+
+from qdiff._arrays import Array, Floats, is_tensor, is_traced, is_transformed, to_numpy
+from qdiff.circuits._keys import NoKeyError
+from qdiff.circuits.autodiff import Framework
+from qdiff.circuits.tracer import UntraceableError
+from qdiff.circuits.tracing import framework_of
+from qdiff.devices.jit._arguments import describe, with_arrays
+from qdiff.devices.jit._lean import FailedGuardError
+from qdiff.devices.jit._trace import Trace
+
+_MOST_TRACES = 64
+_ONE = np.ones((1, 1))
+
+Runner = Callable[[Sequence[Array]], Any]
+"""From a call's real arrays to its results."""
+
+
+class UntracedWarning(UserWarning):
+    """`jit` could not trace a QNode. Its results are right, but come no faster."""
+
+
+def jit(qnode: qml.QNode) -> "JittedQNode":
+    """Record a QNode once for each shape of its arguments, in place of at each call.
+
+    The result has the QNode's signature and results, and is differentiable by its
+    ``diff_method`` under torch, autograd and JAX. Real arrays and floats among the arguments are
+    traced. Any other argument is a constant, and each value of it has a trace of its own.
+    Whatever else the function reads is frozen at the trace.
+
+    Parameters
+    ----------
+    qnode : QNode
+        On a qdiff device. Another is called in the usual way, with an `UntracedWarning`.
+
+    Examples
+    --------
+    >>> @jit
+    ... @qml.qnode(qml.device("qdiff.batch"))
+    ... def energy(angles):
+    ...     qml.RY(angles[0] * np.sin(angles[1]), wires=0)
+    ...     return qml.expval(qml.Z(0))
+    >>> print(energy(np.array([np.pi, np.pi / 2])))
+    -1.0
+    >>> value, (gradient,) = energy.value_and_grad(np.array([np.pi / 2, np.pi / 2]))
+    >>> gradient.round(6) + 0
+    array([-1.,  0.])
+    """
+    if isinstance(qnode, JittedQNode):
+        return qnode
+    if not isinstance(qnode, qml.QNode):
+        raise TypeError(
+            f"qdiff.jit takes a QNode, got a {type(qnode).__name__}. Put @qdiff.jit above "
+            "@qml.qnode(device), and above any transform."
+        )
+    return JittedQNode(qnode)
+
+
+class JittedQNode:
+    """What `jit` returns.
+
+    Attributes
+    ----------
+    qnode : QNode
+        The QNode itself, to draw or transform.
+
+    Examples
+    --------
+    >>> fast = jit(qml.QNode(lambda: qml.probs(wires=0), qml.device("qdiff.batch")))
+    >>> fast(), fast.qnode.device.name
+    (array([1., 0.]), 'qdiff.batch')
+    """
+
+    def __init__(self, qnode: qml.QNode) -> None:
+        functools.update_wrapper(self, qnode.func, updated=())
+        self.qnode, self._interface = qnode, Interface(qnode.interface)
+        self._runners: dict[Hashable, Runner | None] = {}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Result:
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+            return sys.modules["torch"].compiler.disable(self._call)(args, kwargs)
+        return self._call(args, kwargs)
+
+    def value_and_grad(
+        self, *arrays: ArrayLike, **constants: Any
+    ) -> tuple[np.float64, tuple[Floats, ...]]:
+        """The QNode's one number, and its gradient in each positional argument, in NumPy.
+
+        No framework takes part, which makes it the quickest way for NumPy and SciPy optimisers.
+
+        Parameters
+        ----------
+        *arrays : array-like
+            Real arguments.
+        **constants
+            Arguments that need no gradient.
+
+        Returns
+        -------
+        value : float
+        gradients : tuple of ndarray
+            One for each of ``arrays``, in its shape.
+        """
+        args = [a if type(a) is np.ndarray and a.dtype == float else _real(a) for a in arrays]
+        leaves: list[Any] = args.copy()
+        try:
+            key = *[a.shape for a in args], describe(constants, leaves) if constants else None
+            if key not in self._runners:
+                flags = [k < len(args) for k in range(len(leaves))]
+                self._add(key, self._gradient_runner, args, constants, leaves, flags)
+            if runner := self._runners.get(key):
+                value, gradients = runner(leaves)
+                return value, tuple(gradients[: len(args)])
+        except (NoKeyError, FailedGuardError):
+            pass
+        return _through_autograd(lambda values: self.qnode(*values, **constants), args)
+
+    def __reduce__(self) -> str | tuple[type[Self], tuple[qml.QNode]]:
+        """Without its traces. A decorated function goes by its name, as a plain one would."""
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else (type(self), (self.qnode,))
+
+    def __repr__(self) -> str:
+        return f"jit({self.qnode!r})"
+
+    def _call(self, args: tuple, kwargs: dict[str, Any]) -> Result:
+        arrays: list[Array] = []
+        try:
+            key = describe((args, kwargs), arrays), *map(_library, arrays)
+            if key not in self._runners:
+                self._add(key, self._runner, args, kwargs, arrays)
+            if runner := self._runners.get(key):
+                return runner(arrays)
+        except NoKeyError:
+            _warn("an argument is complex, or an object that may change unseen")
+        except FailedGuardError:
+            pass
+        return self.qnode(*args, **kwargs)
+
+    def _add(self, key: Hashable, make_runner: Callable[..., Runner], *arguments: object) -> None:
+        try:
+            runner = make_runner(*arguments)
+        except UntraceableError as error:
+            runner = None
+            _warn(str(error))
+        self._runners = dict(list(self._runners.items())[1 - _MOST_TRACES :]) | {key: runner}
+
+    def _runner(self, args: tuple, kwargs: dict[str, Any], arrays: list[Array]) -> Runner:
+        framework, trainable = framework_of(arrays, self._interface), list(map(is_traced, arrays))
+        if framework.compiles:
+            return self._compiled(args, kwargs, trainable, framework)
+        libraries = set(map(_library, arrays))
+        has_values = "torch.func" not in libraries
+        examples = [to_numpy(autograd.tracer.getval(a)) for a in arrays] if has_values else None
+        trace = Trace(self.qnode, args, kwargs, trainable, examples)
+        is_plain = has_values and "cuda" not in libraries
+        is_first_order = trace.gradients.max_order == 1 or not any(trainable)
+        if not (is_plain and is_first_order and (lean := trace.lean)):
+            return lambda arrays: trace.run(arrays, framework)
+
+        def run(arrays: Sequence[Array]) -> Result:
+            results = framework.call(lean, arrays)
+            return trace.finish((tuple(results) if len(results) > 1 else results[0],))
+
+        return run
+
+    def _compiled(
+        self, args: tuple, kwargs: dict[str, Any], trainable: list[bool], framework: Framework
+    ) -> Runner:
+        """JAX compiles the arithmetic, and itself traces a function that uses `jax.numpy`."""
+        try:
+            trace = Trace(self.qnode, args, kwargs, trainable)
+        except UntraceableError:
+            trace = None
+        if trace and any(traced.readout.quantities.draws for traced in trace.circuits):
+            raise UntraceableError("JAX takes samples and counts only through PennyLane")
+        template = with_arrays((args, kwargs), lambda _: 0.0)
+
+        def run(arrays: Sequence[Array]) -> Result:
+            if trace:
+                return trace.run(arrays, framework)
+            values = iter(arrays)
+            args, kwargs = with_arrays(template, lambda _: next(values))
+            return self.qnode(*args, **kwargs)
+
+        return sys.modules["jax"].jit(run)
+
+    def _gradient_runner(
+        self, args: list[Floats], constants: dict[str, Any], arrays: list, trainable: list[bool]
+    ) -> Runner:
+        trace = Trace(self.qnode, args, constants, trainable, list(map(to_numpy, arrays)))
+        lean, number = trace.lean, np.float64(0)
+        if not (lean and lean.is_scalar and trace.gradients.method and trace.returns(number)):
+            return functools.partial(_through_autograd, lambda a: trace.run(a, framework_of(a)))
+
+        def run(arrays: Sequence[Array]) -> tuple[np.float64, list[Array]]:
+            table, pullback = lean.table(arrays)
+            return table[0, 0], pullback(_ONE)
+
+        return run
+
+
+def _library(array: Array) -> str:
+    if type(array) is np.ndarray or isinstance(array, float):
+        return "numpy"
+    if is_tensor(array):
+        return "torch.func" if is_transformed(array) else "cuda" if array.is_cuda else "torch"
+    library = qml.math.get_interface(array)
+    return "numpy" if isinstance(array, np.ndarray) else library
+
+
+def _real(value: Any) -> Floats:
+    array = to_numpy(value)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(
+            f"value_and_grad differentiates real arrays, and got {value!r}. Pass an argument that "
+            "needs no gradient by its name."
+        )
+    return array.astype(float)
+
+
+def _through_autograd(
+    function: Callable[[Sequence[Array]], Result], arrays: Sequence[Any]
+) -> tuple[np.float64, tuple[Floats, ...]]:
+    def number(values: Sequence[Array]) -> Result:
+        result = function(list(values))
+        if isinstance(result, tuple | list | dict) or np.shape(autograd.tracer.getval(result)):
+            raise ValueError(
+                "value_and_grad needs a QNode that returns one number, such as one expval at one "
+                "row of angles. Differentiate a loss on more results with torch, JAX or qml.grad."
+            )
+        return result
+
+    value, gradients = autograd.value_and_grad(number)(tuple(map(to_numpy, arrays)))
+    return np.float64(value), tuple(map(np.asarray, gradients))
+
+
+def _warn(reason: str) -> None:
+    message = f"qdiff.jit records this QNode anew at each call, since {reason}"
+    warnings.warn(message.rstrip(".") + ".", UntracedWarning, stacklevel=4)

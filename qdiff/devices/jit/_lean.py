@@ -1,0 +1,139 @@
+"""A whole QNode in NumPy, from its arguments to its results, with a pullback of its own.
+
+On a few qubits, a framework's graph for the arithmetic around the circuit would take longer than
+simulating it.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import numpy as np
+
+from qdiff._arrays import Array, Floats, like, to_numpy
+from qdiff.circuits.autodiff import Framework
+from qdiff.circuits.derivatives import Pullback
+from qdiff.circuits.readout import Readings
+from qdiff.circuits.tracer import Formula
+from qdiff.circuits.tracing import TracedCircuit
+from qdiff.devices._execution import RowFunction, requests_of
+from qdiff.devices.base import RowDevice
+
+_MOST_QUANTITIES = 2048
+
+Table = Annotated[Array, "rows values"]
+
+
+class FailedGuardError(Exception):
+    """At these values PennyLane would choose other gates than the trace has, or refuse them."""
+
+
+class LeanFunction:
+    """One circuit, whose results lie side by side in the table ``numbers @ matrix + offsets``."""
+
+    def __init__(
+        self, traced: TracedCircuit, run: RowFunction, formula: Formula, guards: list[bool]
+    ) -> None:
+        self._run, self._formula, self._guards = run, formula, guards
+        self._initial, self.is_batched = traced.initial, traced.is_batched
+        self._angles, *states, self._guarded = formula.outputs
+        self._states = states[0] if states else None
+
+        size = traced.readout.quantities.size
+        readings = Readings(Framework(), traced.readout.quantities, None)
+        readings.numbers = np.eye(size + 1, size)  # each quantity alone, and then none
+        results = traced.readout.results(readings)
+        results = results if isinstance(results, tuple) else (results,)
+        table = np.column_stack(results)
+        offsets, matrix = table[-1], table[:-1] - table[-1]
+        self._offsets = offsets if offsets.any() else None
+        self._matrix = None if np.array_equal(matrix, np.eye(size)) else matrix
+        self._columns, start = list[int | slice](), 0
+        for result in results:
+            stop = start + result[0].size
+            self._columns.append(slice(start, stop) if result.ndim > 1 else start)
+            start = stop
+        self.is_scalar = self._columns == [0] and not self.is_batched
+
+    def __call__(self, arrays: Sequence[Array]) -> tuple[list[Array], Pullback]:
+        """Each result apart."""
+        table, pullback = self.table(arrays)
+        rows = slice(None) if self.is_batched else 0
+
+        def backward(cotangents: Sequence[Array]) -> list[Array]:
+            joined = np.empty(table.shape)
+            for columns, cotangent in zip(self._columns, cotangents, strict=True):
+                joined[rows, columns] = cotangent
+            return pullback(joined)
+
+        return [table[rows, columns].copy() for columns in self._columns], backward
+
+    def table(self, arrays: Sequence[Array]) -> tuple[Floats, Callable[[Floats], list[Array]]]:
+        formula, states = self._formula, self._states
+        registers = formula.forward(arrays)
+        if self._guards and (self._guarded.take(registers) != 0).tolist() != self._guards:
+            raise FailedGuardError
+        initial = self._initial if states is None else states.take(registers).astype(complex)
+        numbers, pullback = self._run(self._angles.take(registers), initial)
+
+        def backward(cotangent: Floats) -> list[Array]:
+            by_input = pullback(cotangent if self._matrix is None else cotangent @ self._matrix.T)
+            gradients = np.zeros(len(registers))
+            self._angles.add(by_input[0], gradients)
+            if states is not None:
+                states.add(by_input[1].real, gradients)
+            formula.backward(registers, gradients)
+            return [gradients[block].reshape(shape) for block, shape in formula.inputs]
+
+        return self._read_out(numbers), backward
+
+    @property
+    def maps_rows(self) -> bool:
+        """Whether `map_rows` can run it: it is one row, from |0...0>, with no checks of values."""
+        return not (self.is_batched or self._guards) and self._initial is None
+
+    def map_rows(self, x: Array, *shared: Array) -> tuple[Table, Callable[[Table], list[Array]]]:
+        """The table for each row of `x` as the first argument, beside the `shared` others.
+
+        Arrays on a GPU stay there if `x` is just the angles.
+        """
+        formula, n_rows = self._formula, len(x)
+        first, _ = formula.inputs[0]
+        rows = x.reshape(n_rows, first.stop)
+        if self._angles.run == first and not shared and self._matrix is self._offsets is None:
+            numbers, to_angles = self._run(rows, None)
+            return numbers, lambda cotangent: [to_angles(cotangent)[0].reshape(x.shape)]
+
+        tables = [to_numpy(rows), *(to_numpy(array).reshape(1, -1) for array in shared)]
+        registers = formula.forward_rows(tables, n_rows)
+        numbers, pullback = self._run(like(self._angles.take(registers)[0].T.copy(), x), None)
+
+        def backward(cotangent: Table) -> list[Array]:
+            table = to_numpy(cotangent)
+            by_angle = pullback(like(table if self._matrix is None else table @ self._matrix.T, x))
+            gradients = np.zeros(registers.shape)
+            self._angles.add(to_numpy(by_angle[0]).T, gradients)
+            formula.backward(registers, gradients)
+            sums = [gradients[block].sum(1).reshape(shape) for block, shape in formula.inputs[1:]]
+            return [like(gradient, x) for gradient in (gradients[first].T.reshape(x.shape), *sums)]
+
+        return like(self._read_out(to_numpy(numbers)), x), backward
+
+    def _read_out(self, numbers: Floats) -> Floats:
+        table = numbers if self._matrix is None else numbers @ self._matrix
+        return table if self._offsets is None else table + self._offsets
+
+
+def lean_function(
+    device: RowDevice,
+    traced: TracedCircuit,
+    shots: int | None,
+    method: str | None,
+    formula: Formula,
+    guards: list[bool],
+) -> LeanFunction | None:
+    """For a circuit that measures only expectations and probabilities, if they are not many."""
+    if traced.readout.needs_state or not 0 < traced.readout.quantities.size <= _MOST_QUANTITIES:
+        return None
+    (request,) = requests_of(traced, shots)
+    run = device.row_function(request, traced.trainable, method)
+    return LeanFunction(traced, run, formula, guards)
