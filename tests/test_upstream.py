@@ -16,7 +16,7 @@ from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qdiff.devices.ibm import _fakes
+from qdiff.devices.ibm import _fakes, _native
 from qdiff.engine import compiler, lanes
 from qdiff.engine.lanes import count_bits, gather, load, scatter, store
 
@@ -90,9 +90,9 @@ class TestIbmFakes:
 
     def test_fakes_are_told_from_other_backends(self):
         fake = FakeManilaV2()
-        assert _fakes.is_named_fake(fake) and _fakes.has_recorded_noise(fake)
+        assert _fakes.is_named_fake(fake) and _native.has_recorded_noise(fake)
         assert not _fakes.is_named_fake(AerSimulator())
-        assert not _fakes.has_recorded_noise(AerSimulator())
+        assert not _native.has_recorded_noise(AerSimulator())
 
 
 class TestIbmTranspile:

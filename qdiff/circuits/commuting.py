@@ -5,7 +5,7 @@ control and X on its target. Gates commute if they have the same axes on the wir
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, count, groupby
 
 import pennylane as qml
 from pennylane.operation import Operator
@@ -16,6 +16,9 @@ from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit, Instruction
 from qdiff.circuits.operators import has_one_angle, is_users
 from qdiff.circuits.quantities import Quantities
+
+Fold = Sequence[Instruction]
+"""One gate, or a folded entangler: G, and then each G or G† after a barrier on its pair."""
 
 _ANY, _NONE = "any", "none"  # beside "X", "Y" and "Z"
 _AXES = {
@@ -39,26 +42,51 @@ def effective_gates(circuit: Circuit, quantities: Quantities, from_zero: bool) -
 
 def in_parallel(circuit: Circuit) -> Circuit:
     """``circuit`` with commuting entanglers in edge-coloured layers, if that makes it shallower."""
-    staged = sorted(_stages(circuit), key=lambda item: item[0])
-    gates = []
+    staged = sorted(_stages(_folds(circuit.gates), circuit.n_wires), key=lambda item: item[0])
+    ordered = []
     for _, members in groupby(staged, key=lambda item: item[0]):
-        stage = [gate for _, gate in members]
-        pairs = [gate for gate in stage if len(gate.op.wires) == 2]
-        colours = colour_edges([gate.op.wires.labels for gate in pairs])
-        gates += [gate for gate in stage if len(gate.op.wires) != 2]
-        gates += [pairs[k] for k in sorted(range(len(pairs)), key=colours.__getitem__)]
-    parallel = Circuit(circuit.labels, tuple(gates))
+        stage = [fold for _, fold in members]
+        pairs = [fold for fold in stage if len(fold[0].op.wires) == 2]
+        colours = colour_edges([fold[0].op.wires.labels for fold in pairs])
+        ordered += [fold for fold in stage if len(fold[0].op.wires) != 2]
+        ordered += [pairs[k] for k in sorted(range(len(pairs)), key=colours.__getitem__)]
+    parallel = Circuit(circuit.labels, tuple(chain.from_iterable(ordered)))
     return parallel if _depth(parallel) < _depth(circuit) else circuit
 
 
-def _stages(circuit: Circuit) -> Iterator[tuple[int, Instruction]]:
+def without_folds(circuit: Circuit) -> Circuit:
+    """``circuit`` with only the first gate of each run that barriers on its pair hold together."""
+    firsts, columns = [fold[0] for fold in _folds(circuit.gates)], count()
+    if len(firsts) == len(circuit.gates):
+        return circuit
+    gates = (Instruction(op, None if column is None else next(columns)) for op, column in firsts)
+    return Circuit(circuit.labels, tuple(gates))
+
+
+def _folds(gates: Sequence[Instruction]) -> Iterator[Fold]:
+    start = 0
+    while start < len(gates):
+        stop, first = start + 1, gates[start]
+        if len(first.op.wires) == 2 and first.is_observable:
+            while _is_repeat(gates[stop : stop + 2], first):
+                stop += 2
+        yield gates[start:stop]
+        start = stop
+
+
+def _is_repeat(gates: Sequence[Instruction], first: Instruction) -> bool:
+    if len(gates) < 2 or type(gates[0].op) is not qml.Barrier or not gates[1].is_observable:
+        return False
+    on_its_pair = all(gate.op.wires == first.op.wires for gate in gates)
+    return on_its_pair and _axes(gates[1].op) == _axes(first.op)
+
+
+def _stages(folds: Iterable[Fold], n_wires: int) -> Iterator[tuple[int, Fold]]:
     """Even stages hold one-wire gates in their order, and odd ones entanglers that all commute."""
-    n_wires = circuit.n_wires
     # Of the latest run of commuting gates on each wire: its axis, and its first and next stages.
     run_axis, start, stop = [_NONE] * n_wires, [0] * n_wires, [0] * n_wires
-    for gate in circuit.gates:
-        wires = _wires(gate, n_wires)
-        axes = _axes(gate.op)
+    for fold in folds:
+        wires, axes = _wires(fold[0], n_wires), _axes(fold[0].op)
         for wire in wires:
             axis = axes.get(wire, _NONE)
             if axis == _NONE or axis != run_axis[wire]:
@@ -68,7 +96,7 @@ def _stages(circuit: Circuit) -> Iterator[tuple[int, Instruction]]:
             stage += 1
             for wire in wires:
                 stop[wire] = max(stop[wire], stage + 1)
-        yield stage, gate
+        yield stage, fold
 
 
 def _depth(circuit: Circuit) -> int:

@@ -9,9 +9,11 @@ from functools import lru_cache
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import Instruction
 from qiskit.primitives import BitArray, DataBin, PrimitiveJob, PrimitiveResult, SamplerPubResult
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit.providers import BackendV2
+from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 from qiskit_aer.noise.device import basic_device_gate_errors, readout_error_values
@@ -22,7 +24,10 @@ from qdiff._arrays import Floats, Integers
 from qdiff._limits import require_memory
 from qdiff._parallel import blocks
 from qdiff._seeding import draw_seed
-from qdiff.devices.ibm._transpile import calibration_key, split_measurements
+from qdiff.devices.ibm._native import qubits_in_use, qubits_of, split_measurements
+from qdiff.devices.ibm._transpile import calibration_key
+from qdiff.noise.description import coherence_times
+from qdiff.noise.simulation import waits
 
 # Up to here, one density matrix costs Aer less than a state vector for each of some 1,000 shots.
 _MAX_DENSITY_QUBITS = 10
@@ -37,18 +42,11 @@ def is_named_fake(backend: BackendV2) -> bool:
     return is_shipped and not backend.options.noise_model
 
 
-def has_recorded_noise(backend: object) -> bool:
-    """Whether it is a fake with a calibration, and with no noise model of the user's."""
-    if not isinstance(backend, FakeBackendV2):
-        return False
-    return bool(backend.props_filename) and not backend.options.noise_model
-
-
 class FakeSampler(SamplerV2):
     """IBM's Sampler on a fake, with the fake's own noise model but without its cost.
 
     IBM's own builds the noise of every qubit, binds each row in Python, and passes each shot
-    through a hexadecimal string.
+    through a hexadecimal string. And its qubits do not decay while they wait.
     """
 
     def __init__(self, backend: FakeBackendV2, seed: int) -> None:
@@ -65,23 +63,21 @@ class FakeSampler(SamplerV2):
         circuit = pub.circuit
         angles = pub.parameter_values.as_array(circuit.parameters)
         gates, measured = split_measurements(circuit)
-        used = frozenset(
-            (gate.name, tuple(circuit.find_bit(qubit).index for qubit in gate.qubits))
-            for gate in gates.data
-            if gate.name != "barrier"
-        )
-        width = len({*measured, *(qubit for _, qubits in used for qubit in qubits)})
+        used = frozenset((g.name, qubits_of(g, gates)) for g in gates.data if not g.is_directive())
+        width = len(qubits_in_use(gates, measured))
         require_memory(16 * 2.0**width, f"A fake run on {width} qubits", "Use fewer wires.")
         simulator, flips = _pruned(self.backend(), self._calibration, used)
-        is_narrow = width <= _MAX_DENSITY_QUBITS
+        gates, is_narrow = _with_waits(gates, self.backend().target), width <= _MAX_DENSITY_QUBITS
         if is_narrow:
             gates.save_probabilities(measured)
+        else:
+            gates.measure(measured, range(len(measured)))
         n_bytes = (len(measured) + 7) // 8
         packed = np.empty((len(angles), pub.shots, n_bytes), np.uint8)
         # Within one run, Aer seeds the shots of successive rows from ranges that can overlap.
         for rows in blocks(len(angles), _ROWS_AT_ONCE if is_narrow else 1):
-            run = (gates, "density_matrix", 1) if is_narrow else (circuit, "statevector", pub.shots)
-            results = self._simulate(simulator, angles[rows], *run)
+            run = ("density_matrix", 1) if is_narrow else ("statevector", pub.shots)
+            results = self._simulate(simulator, angles[rows], gates, *run)
             for row, data in zip(packed[rows], results, strict=True):
                 outcomes = self._read_out(self._shots(data, pub.shots), flips[measured])
                 row[:] = outcomes.astype(">u8")[:, None].view(np.uint8)[:, -n_bytes:]
@@ -124,6 +120,35 @@ class FakeSampler(SamplerV2):
             is_flipped = self._rng.random(len(outcomes)) < chances[outcomes >> bit & 1]
             outcomes ^= is_flipped * (1 << bit)
         return outcomes
+
+
+def _with_waits(gates: QuantumCircuit, target: Target) -> QuantumCircuit:
+    """``gates`` with the relaxation of each qubit while it waits, from its first gate on."""
+    timings = []
+    for gate in gates.data:
+        qubits = qubits_of(gate, gates)
+        duration = getattr(target.get(gate.name, {}).get(qubits), "duration", None)
+        timings.append((qubits, duration or 0.0))
+    t1, t2 = coherence_times(target, range(target.num_qubits))
+    padded, started = gates.copy_empty_like(), set[int]()
+    _, *pauses = waits(timings, gates.num_qubits)
+    for gate, (qubits, _), after in zip(gates.data, timings, pauses, strict=True):
+        padded.append(gate, copy=False)
+        started.update(() if gate.is_directive() else qubits)
+        for qubit, time in after:
+            if qubit in started:
+                padded.append(_relaxation(time / t1[qubit], time / t2[qubit]), [qubit])
+    return padded
+
+
+def _relaxation(in_t1: float, in_t2: float) -> Instruction:
+    """Aer's channel for a wait of those multiples of T1 and T2."""
+    survival, coherence = np.exp(-in_t1), np.exp(-in_t2)
+    kraus = np.zeros((3, 2, 2), complex)
+    kraus[0] = np.diag([1, coherence])
+    kraus[1, 0, 1] = np.sqrt(1 - survival)
+    kraus[2, 1, 1] = np.sqrt(max(survival - coherence**2, 0))
+    return Instruction("kraus", 1, 0, list(kraus))
 
 
 @lru_cache(maxsize=32)

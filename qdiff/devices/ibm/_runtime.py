@@ -25,9 +25,10 @@ from tqdm.auto import tqdm
 
 from qdiff._seeding import draw_seed
 from qdiff.devices.ibm._cost import DEFAULT_BUDGET, Budget, Cost
-from qdiff.devices.ibm._fakes import FakeSampler, has_recorded_noise
+from qdiff.devices.ibm._fakes import FakeSampler
 from qdiff.devices.ibm._jobs import Job
 from qdiff.devices.ibm._journal import Entry, JobError, Samples, Unrecorded
+from qdiff.devices.ibm._native import has_recorded_noise
 from qdiff.devices.ibm._options import Options, check_may_spend
 
 POLL_SECONDS = 5.0

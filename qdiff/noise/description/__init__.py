@@ -1,7 +1,7 @@
 """What the noise is: rates, calibrations and their drift. Nothing here simulates."""
 
 from qdiff.noise.description._backends import find_backend
-from qdiff.noise.description._calibration import NATIVE_GATES, GateCalibration
+from qdiff.noise.description._calibration import NATIVE_GATES, GateCalibration, coherence_times
 from qdiff.noise.description._drift import Drift
 from qdiff.noise.description._jumps import Jump
 from qdiff.noise.description._layers import Layer
@@ -18,6 +18,7 @@ __all__ = [
     "Noise",
     "Patch",
     "best_qubits",
+    "coherence_times",
     "find_backend",
     "resolve_edges",
 ]

@@ -13,7 +13,7 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qdiff.devices.ibm import _fakes, _jobs, _transpile
+from qdiff.devices.ibm import _fakes, _jobs, _native, _placement
 from qdiff.noise import find_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore:Qiskit backend .* has no QubitProperties")
@@ -107,7 +107,7 @@ def test_x_on_the_first_wire_laid_out_on_qubits_5_and_7(noiseless, submitted):
         return qml.counts()
 
     assert circuit() == {"10": 50}
-    assert _transpile.split_measurements(submitted[0][0][0])[1] == [5, 7]
+    assert _native.split_measurements(submitted[0][0][0])[1] == [5, 7]
 
 
 def test_outcomes_wider_than_a_byte():
@@ -174,9 +174,9 @@ def test_parameter_shift_on_batched_angles_takes_one_job(noiseless):
 
 
 def test_tapes_of_one_structure_are_transpiled_once_and_sent_together(submitted, monkeypatch):
-    calls, transpile = [], _transpile.transpile
+    calls, transpile = [], _placement.transpile
     monkeypatch.setattr(
-        _transpile, "transpile", lambda *a, **k: calls.append(a) or transpile(*a, **k)
+        _placement, "transpile", lambda *a, **k: calls.append(a) or transpile(*a, **k)
     )
     angles = np.linspace(0, 3, 8)
     tapes = [
@@ -260,7 +260,9 @@ def test_a_pruned_fake_has_the_stock_fakes_noise(submitted, monkeypatch, density
     shots = 60_000 if density_qubits else 8_000
     ours = qml.QNode(ladder, ibm("fake_manila", 3, layout=[4, 3, 2]), shots=shots)(0.4)
     native, angles, _ = submitted[0][0]
-    job = FakeManilaV2().run(native.assign_parameters(angles[0]), shots=60_000, seed_simulator=1)
+    fake, bound = FakeManilaV2(), native.assign_parameters(angles[0])
+    padded = _placement.transpile(bound, fake, scheduling_method="alap", optimization_level=0)
+    job = fake.run(padded, shots=60_000, seed_simulator=1)
     counts = job.result().get_counts()
     stock = np.array([counts.get(f"{k:03b}"[::-1], 0) for k in range(8)]) / 60_000
     stock = stock.reshape(2, 2, 2).transpose(2, 0, 1).ravel()
@@ -327,7 +329,7 @@ def test_a_panic_of_the_transpiler_becomes_an_error(rotation, monkeypatch):
     def panic(*_, **__):
         raise type("PanicException", (BaseException,), {})("entered unreachable code")
 
-    monkeypatch.setattr(_transpile, "transpile", panic)
+    monkeypatch.setattr(_placement, "transpile", panic)
     with pytest.raises(ValueError, match=r"cannot be transpiled.*unreachable"):
         rotation(AerSimulator())(0.0)
 
@@ -336,13 +338,13 @@ def test_a_backend_that_is_edited_in_place_is_transpiled_for_anew(submitted):
     backend = GenericBackendV2(3, seed=0)
     circuit = qml.QNode(lambda: (qml.X(0), qml.probs(0))[1], ibm(backend), shots=10)
     circuit()
-    (first,) = _transpile.split_measurements(submitted[0][0][0])[1]
+    (first,) = _native.split_measurements(submitted[0][0][0])[1]
     backend.target["measure"][first,].error = 0.4
     backend.target.update_instruction_properties(
         "measure", (first,), backend.target["measure"][first,]
     )
     circuit()
-    assert _transpile.split_measurements(submitted[1][0][0])[1] != [first]
+    assert _native.split_measurements(submitted[1][0][0])[1] != [first]
 
 
 @pytest.mark.parametrize("backend", ["fake_manila", "fake_torino"])
