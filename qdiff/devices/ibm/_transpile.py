@@ -13,7 +13,7 @@ from qdiff.circuits.quantities import Basis
 from qdiff.devices.ibm._convert import to_qiskit
 from qdiff.devices.ibm._fractional import FoldedAngles
 from qdiff.devices.ibm._native import NativeGates, has_recorded_noise
-from qdiff.devices.ibm._placement import Layout, routed
+from qdiff.devices.ibm._routing import Layout, routed
 from qdiff.noise import Noise, NoisyCircuit
 from qdiff.noise.simulation import scheduled
 

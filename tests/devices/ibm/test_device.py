@@ -13,7 +13,7 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qdiff.devices.ibm import _fakes, _jobs, _native, _placement
+from qdiff.devices.ibm import _fakes, _jobs, _native, _routing
 from qdiff.noise import find_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore:Qiskit backend .* has no QubitProperties")
@@ -174,9 +174,9 @@ def test_parameter_shift_on_batched_angles_takes_one_job(noiseless):
 
 
 def test_tapes_of_one_structure_are_transpiled_once_and_sent_together(submitted, monkeypatch):
-    calls, transpile = [], _placement.transpile
+    calls, transpile = [], _routing.transpile
     monkeypatch.setattr(
-        _placement, "transpile", lambda *a, **k: calls.append(a) or transpile(*a, **k)
+        _routing, "transpile", lambda *a, **k: calls.append(a) or transpile(*a, **k)
     )
     angles = np.linspace(0, 3, 8)
     tapes = [
@@ -261,7 +261,7 @@ def test_a_pruned_fake_has_the_stock_fakes_noise(submitted, monkeypatch, density
     ours = qml.QNode(ladder, ibm("fake_manila", 3, layout=[4, 3, 2]), shots=shots)(0.4)
     native, angles, _ = submitted[0][0]
     fake, bound = FakeManilaV2(), native.assign_parameters(angles[0])
-    padded = _placement.transpile(bound, fake, scheduling_method="alap", optimization_level=0)
+    padded = _routing.transpile(bound, fake, scheduling_method="alap", optimization_level=0)
     job = fake.run(padded, shots=60_000, seed_simulator=1)
     counts = job.result().get_counts()
     stock = np.array([counts.get(f"{k:03b}"[::-1], 0) for k in range(8)]) / 60_000
@@ -329,7 +329,7 @@ def test_a_panic_of_the_transpiler_becomes_an_error(rotation, monkeypatch):
     def panic(*_, **__):
         raise type("PanicException", (BaseException,), {})("entered unreachable code")
 
-    monkeypatch.setattr(_placement, "transpile", panic)
+    monkeypatch.setattr(_routing, "transpile", panic)
     with pytest.raises(ValueError, match=r"cannot be transpiled.*unreachable"):
         rotation(AerSimulator())(0.0)
 
