@@ -17,13 +17,19 @@ checkpoint_dir: outputs/checkpoints  # the same command resumes a broken run; nu
 ibm:
   dry_run: false  # send nothing, and report the jobs, shots and seconds that the task would take
   budget: null  # processor seconds
+  account: null  # the name of a saved account
+  instance: null  # the instance that pays; with null, never a paid one among several
   job_dir: null
   layout: null
   optimization_level: null
+  fractional_gates: null
+  resilience_level: null  # 0, 1 or 2: expectations come from IBM's Estimator
   tags: null
   dynamical_decoupling: null
   twirling: null
   session: null
+  batch: null
+  runtime_options: null
   retries: null
 
 hydra:

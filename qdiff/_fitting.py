@@ -5,6 +5,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -16,6 +17,7 @@ Arguments = ParamSpec("Arguments")
 
 # What each open dry run has to undo. Like the dry runs, it holds for all threads.
 _rollbacks: list[ExitStack] = []
+_attempts: ContextVar[tuple[ExitStack, ...]] = ContextVar("attempts", default=())
 
 
 def all_or_nothing(
@@ -30,7 +32,7 @@ def all_or_nothing(
 
     @wraps(fit)
     def guarded(self: Estimator, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with ExitStack() as undo:
+        with attempt(), ExitStack() as undo:
             undo.callback(bookmark(getattr(self, "random_state", None)))
             undo.callback(bookmark(device_rng(getattr(self, "backend", None))))
             _remember(self, undo)
@@ -41,6 +43,25 @@ def all_or_nothing(
         return result
 
     return guarded
+
+
+@contextmanager
+def attempt() -> Iterator[None]:
+    """A block that its user will run again from the start if it raises: see `on_failure`."""
+    outer = _attempts.get()
+    with ExitStack() as undo:
+        _attempts.set((*outer, undo))
+        try:
+            yield
+        finally:
+            _attempts.set(outer)
+        undo.pop_all()
+
+
+def on_failure(callback: Callable[[], object]) -> None:
+    """Have each open `attempt` call ``callback`` if it fails."""
+    for undo in _attempts.get():
+        undo.callback(callback)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from qdiff._arrays import is_instance
+from qdiff._qiskit import is_plugin_device
 
 
 @dataclass(frozen=True)
@@ -81,10 +82,10 @@ _BY_NAME = {
 
 
 def is_processor(backend: object) -> bool:
-    """Whether ``backend`` is a Qiskit backend or the name of one, which ``qdiff.ibm`` runs."""
+    """Whether ``backend`` is one for ``qdiff.ibm``: a Qiskit backend, its name or its device."""
     if isinstance(backend, str):
         return backend.startswith(("fake_", "ibm_", "least_busy"))
-    return is_instance(backend, "qiskit.providers", "BackendV2")
+    return is_instance(backend, "qiskit.providers", "BackendV2") or is_plugin_device(backend)
 
 
 def traits_of(backend: object) -> DeviceTraits:
@@ -107,6 +108,8 @@ def traits_of(backend: object) -> DeviceTraits:
         return replace(original, is_exact=False, gives_state=False, state_gradient=None)
     if isinstance(own := getattr(backend, "traits", None), DeviceTraits):
         return own
+    if is_plugin_device(backend):
+        return traits_of(backend.backend)  # type: ignore[attr-defined]
     name = backend if isinstance(backend, str) else getattr(backend, "name", "")
     if is_processor(backend):
         is_local = name.startswith(("fake_", "aer_simulator", "generic_backend", "basic_simulator"))

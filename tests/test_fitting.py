@@ -133,8 +133,9 @@ def test_an_unseeded_fit_that_starts_again_finds_its_jobs_in_the_journal(model, 
     model = clone(model).set_params(**ON_A_FAKE, max_iter=2)
     journals = []
     for _ in range(2):
-        with qdiff.ibm_options(job_dir=tmp_path):
+        with pytest.raises(KeyboardInterrupt), qdiff.ibm_options(job_dir=tmp_path):
             model.fit(X[:4], y[:4])
+            raise KeyboardInterrupt
         journals.append(sorted(tmp_path.rglob("*")))
     assert journals[0] == journals[1]
 

@@ -24,7 +24,7 @@ def run_task(name: str, config: DictConfig, folder: Path) -> Metrics:
     check_choice("ibm.dry_run", options["dry_run"], (True, False))
     if config.backend == "qdiff.trajectory" or config.device_noise is not None:
         config = _with_noisy_device(config)
-    if config.backend == "auto" and not options["dry_run"]:
+    if config.backend == "auto" and not options["dry_run"] and name != "jobs":
         metrics = task.run(config, output)
     else:
         metrics = _run_with_ibm_options(task, config, output, options)

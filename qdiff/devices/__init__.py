@@ -2,7 +2,7 @@
 
 from qdiff._traits import DeviceTraits, traits_of
 from qdiff.circuits.templates import AngleTemplate
-from qdiff.devices._backends import Backend, make_device, make_qnode
+from qdiff.devices._backends import Backend, make_device, make_qnode, placement_of
 from qdiff.devices.base import RowDevice
 from qdiff.devices.batch import BatchDevice
 from qdiff.devices.pauli import PauliDevice
@@ -18,5 +18,6 @@ __all__ = [
     "TrajectoryDevice",
     "make_device",
     "make_qnode",
+    "placement_of",
     "traits_of",
 ]

@@ -27,6 +27,7 @@ def make_device(
     random_state: Seed = None,
     torch_device: str = "cpu",
     dtype: str = "complex128",
+    placement: dict[str, object] | None = None,
 ) -> Device:
     """The device that `backend` names.
 
@@ -35,23 +36,26 @@ def make_device(
     backend : str, Device or qiskit.providers.BackendV2
         ``"auto"`` is the fastest exact simulator. Otherwise the name of a PennyLane device, a fake
         or real IBM processor (``"fake_manila"``, ``"ibm_fez"``, ``"least_busy"``), a Qiskit
-        backend, or a device, which is returned as it is.
+        backend, or a device. That is returned as it is, but ``qiskit.remote`` and ``qiskit.aer``
+        are put behind ``qdiff.ibm``.
     wires : int
     random_state : int or numpy.random.Generator, optional
         Seeds the shots. A generator is drawn from as it is, so its state resumes a run.
     torch_device, dtype : str
         Where and in what precision ``qdiff.batch`` simulates.
+    placement : dict, optional
+        A model's own, in which ``qdiff.ibm`` notes the real processor and qubits to stay on.
 
     Examples
     --------
     >>> make_device("auto", wires=4).name
     'qdiff.batch'
     """
-    if isinstance(backend, Device | LegacyDevice):
+    if isinstance(backend, Device | LegacyDevice) and not is_processor(backend):
         return backend
     seed = make_rng(random_state)
     if is_processor(backend):
-        return qml.device("qdiff.ibm", wires=wires, backend=backend, seed=seed)
+        return qml.device("qdiff.ibm", wires=wires, backend=backend, seed=seed, placement=placement)
     if not isinstance(backend, str):
         raise TypeError(
             f"backend must be a name, a PennyLane device or a Qiskit backend, got {backend!r}."
@@ -69,7 +73,20 @@ def make_device(
             f"{', '.join(sorted(qml.plugin_devices))}."
         )
     takes_seed = not traits.costs_money  # so one of the simulators that we know
-    return qml.device(backend, wires=wires, **({"seed": seed} if takes_seed else {}))
+    device = qml.device(backend, wires=wires, **({"seed": seed} if takes_seed else {}))
+    return make_device(device, wires, random_state=seed)
+
+
+def placement_of(model: object) -> dict[str, object]:
+    """The ``placement`` that ``model`` gives to all its devices. Its schema should list it.
+
+    Examples
+    --------
+    >>> from qdiff import FidelityKernel, ZZMap
+    >>> placement_of(FidelityKernel(ZZMap()))
+    {}
+    """
+    return model.__dict__.setdefault("_placement", {})
 
 
 def make_qnode(

@@ -25,7 +25,7 @@ from qdiff._arrays import (
 from qdiff._cuda import check_torch_device
 from qdiff._limits import check_choice, check_count, check_shots, require_memory
 from qdiff._seeding import Seed, make_rng, rng_for
-from qdiff.devices import Backend, make_device, traits_of
+from qdiff.devices import Backend, make_device, placement_of, traits_of
 from qdiff.kernels._contraction import can_contract, fill_by_contraction, should_contract
 from qdiff.kernels._map import BaseMap, check_differentiable
 from qdiff.kernels._overlap import Overlaps
@@ -96,7 +96,9 @@ class FidelityKernel(Storable, BaseEstimator):
     dtype: str = "complex128"
     random_state: Seed = None
 
-    _schema = schema("feature_map", "method", "repair", "random_state", *KERNEL_OPTIONS)
+    _schema = schema(
+        "feature_map", "method", "repair", "random_state", *KERNEL_OPTIONS, placement="_placement"
+    )
 
     @overload
     def __call__(
@@ -256,6 +258,7 @@ class FidelityKernel(Storable, BaseEstimator):
             random_state=rng,
             torch_device=str(torch_device),
             dtype=self.dtype,
+            placement=placement_of(self),
         )
         wires = list(range(n_wires) if device.wires is None else device.wires)[:n_wires]
         if len(wires) < n_wires:

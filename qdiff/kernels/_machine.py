@@ -18,7 +18,7 @@ from qdiff._parallel import blocks
 from qdiff._queuing import unrecorded
 from qdiff._scaling import check_range, has_usual_range, moments
 from qdiff._seeding import Seed, device_rng, draw_seed, make_rng, rng_for
-from qdiff.devices import Backend, make_device, traits_of
+from qdiff.devices import Backend, make_device, placement_of, traits_of
 from qdiff.devices.ibm import restart_seed
 from qdiff.kernels._alignment import AlignmentLoss, Evaluation, align, choose_gradient
 from qdiff.kernels._kernel import KERNEL_OPTIONS, FidelityKernel
@@ -69,6 +69,7 @@ class KernelMachine(Storable, BaseEstimator):
         *("feature_map_", "theta_", "loss_curve_", "n_iter_"),
         *("support_", "support_vectors_", "dual_coef_", "intercept_"),
         projection="_projection",
+        placement="_placement",
     )
     _projection = None
 
@@ -76,7 +77,10 @@ class KernelMachine(Storable, BaseEstimator):
     def kernel_(self) -> FidelityKernel:
         """The trained kernel, on the current ``backend`` and ``shots``. It takes scaled rows."""
         check_is_fitted(self, "feature_map_")
-        return self._kernel(self.feature_map_)
+        kernel = self._kernel(self.feature_map_)
+        if traits_of(self.backend).costs_money:
+            kernel.__dict__["_placement"] = placement_of(self)
+        return kernel
 
     def gram(self, X: ArrayLike, Y: ArrayLike | None = None) -> Floats:
         """Return the matrix that the solver sees: rows scaled, θ trained and the power applied.
@@ -84,7 +88,8 @@ class KernelMachine(Storable, BaseEstimator):
         Give it to ``SVC(kernel="precomputed")`` to try other values of C with no new circuits.
         Without ``Y`` it is a training matrix, and so positive semidefinite.
         """
-        kernel = replace(self.kernel_, repair=False)
+        kernel = self.kernel_
+        kernel.repair = False
         rows = self._rows(X)
         others = rows if Y is None else self._rows(Y)
         is_training = np.array_equal(rows, others)
@@ -108,8 +113,10 @@ class KernelMachine(Storable, BaseEstimator):
         kernel = self._kernel(feature_map)
         n_wires = kernel.count_wires(X.shape[1])
         if traits_of(self.backend).costs_money:
-            rng = rng_for(self.random_state, X)
-            kernel.backend = make_device(self.backend, n_wires, random_state=rng)
+            rng, placement = rng_for(self.random_state, X), placement_of(self)
+            kernel.backend = make_device(
+                self.backend, n_wires, random_state=rng, placement=placement
+            )
         return kernel
 
     def _scales(self) -> bool:
@@ -120,6 +127,7 @@ class KernelMachine(Storable, BaseEstimator):
     def _fit(self, X: Floats, origins: Integers, counts: Floats, problem: Problem) -> None:
         """Fit to distinct rows, which stand at ``origins`` in the user's data."""
         self._check_settings()
+        self.__dict__.pop("_placement", None)  # a new fit chooses its processor and qubits anew
         require_memory(8 * len(X) ** 2, f"Fitting {len(X):,} rows", "Train on fewer rows.")
         self.mean_: Floats | float = 0.0
         self.scale_: Floats | float = 1.0
@@ -200,7 +208,7 @@ class KernelMachine(Storable, BaseEstimator):
         gradient = choose_gradient(self.gradient, kernel, X, theta)
         usual = _EXACT_SUBSAMPLE if gradient == "exact" else _MEASURED_SUBSAMPLE
         size = usual if self.subsample == "auto" else self.subsample or len(X)
-        rng = make_rng(restart_seed(self.random_state, self.backend))
+        rng = make_rng(restart_seed(self.random_state, self.backend, X))
         rows = problem.choose_rows(size, rng) if size < len(X) else np.arange(len(X))
         state: Progress = checkpoint.restore() or (rows, draw_seed(rng), [])
         rows, seed, results = state

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from qdiff._arrays import is_instance
-from qdiff._traits import traits_of
+from qdiff._qiskit import NameFromFile
+from qdiff._traits import is_processor, traits_of
 from qdiff.storage._storable import Storable, find_builder, has_stored_form, stored_name
 
 if TYPE_CHECKING:
@@ -119,6 +120,7 @@ class Decoder:
         self.version = version
         self.arrays = arrays
         self.externals = externals
+        self.names_processor = False
 
     def decode(self, node: Any) -> Any:
         """Return the value that ``node`` stands for."""
@@ -134,7 +136,7 @@ class Decoder:
             case "scalar":
                 return self._array(node["array"])[()]
             case "dict":
-                return dict(self.decode(node["items"]))
+                return {key: self._field(key, item) for key, item in self.decode(node["items"])}
             case "slice":
                 return slice(*self.decode(node["items"]))
             case "dtype":
@@ -156,6 +158,14 @@ class Decoder:
                 return external
             case kind:
                 return _COLLECTIONS[kind](self.decode(node["items"]))
+
+    def _field(self, key: object, value: object) -> object:
+        """Where jobs are paid for is the user's choice, and never a file's."""
+        is_backend_name = key == "backend" and isinstance(value, str)
+        if not (is_backend_name and is_processor(value) and traits_of(value).costs_money):
+            return value
+        self.names_processor = True
+        return self.externals.get("backend", NameFromFile(value))
 
     def _array(self, node: Node) -> np.ndarray:
         if "items" in node:

@@ -99,7 +99,8 @@ def load(path: FilePath, /, *functions: object, **named: object) -> Any:
     *functions
         Your own functions that the model used. They are matched by name; a single one needs none.
     **named
-        The same, and other things that a file only names, by keyword: ``backend=device``.
+        The same, and other things that a file only names, by keyword: ``backend=device``. A
+        model that was saved on a real processor sends no job until ``backend`` is given or set.
 
     Returns
     -------
@@ -127,13 +128,21 @@ def load(path: FilePath, /, *functions: object, **named: object) -> Any:
             raise SafetensorError("its checksum does not match")
     content = json.loads(header["content"])
     externals = _match(path, content["externals"], functions, named)
+    decoder = Decoder(arrays, externals, int(header["format_version"]))
     try:
-        return Decoder(arrays, externals, int(header["format_version"])).decode(content["tree"])
+        model = decoder.decode(content["tree"])
     except (LookupError, ImportError, AttributeError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"qdiff {__version__} cannot rebuild the model in {path}, written by qdiff "
             f"{header.get('written_by')}: {error}"
         ) from error
+    needed = [*content["externals"], *["backend"] * decoder.names_processor]
+    if unused := [name for name in externals if name not in needed]:
+        raise ValueError(
+            f"The model in {path} does not need {', '.join(unused)}. To change a setting, load "
+            "the model and call set_params."
+        )
+    return model
 
 
 def read_notes(path: FilePath) -> dict[str, Any]:
@@ -186,10 +195,5 @@ def _match(
         raise ValueError(
             f"The model in {path} uses {', '.join(missing)}, and a file holds no code or live "
             f"device. Pass it in: qdiff.load(path, {', '.join(f'{name}=...' for name in needed)})."
-        )
-    if unused := [name for name in given if name not in needed]:
-        raise ValueError(
-            f"The model in {path} does not need {', '.join(unused)}. To change a setting, load "
-            "the model and call set_params."
         )
     return given

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Any, ClassVar, Self, TypeVar
 
 from qdiff._arrays import is_instance
+from qdiff._qiskit import without_token
 
 Stored = dict[str, Any]
 """A model as a file holds it: plain values, arrays and other storable objects, by name."""
@@ -57,7 +58,7 @@ class Storable:
             _CLASSES[stored_name(cls)] = cls
 
     def __getstate__(self) -> Stored:
-        return {name: _without_token(value) for name, value in vars(self).items()}
+        return {name: without_token(value) for name, value in vars(self).items()}
 
     def _to_stored(self) -> Stored:
         """The fields of the schema, but for those that are not set yet, as before a fit."""
@@ -70,11 +71,6 @@ class Storable:
         # A version-1 file also holds any attribute that its user had added to the model.
         vars(instance).update({cls._schema.get(key, key): value for key, value in state.items()})
         return instance
-
-
-def _without_token(value: Any) -> object:
-    """A real IBM backend holds the account's token, so it goes by its name."""
-    return value.name if is_instance(value, "qiskit_ibm_runtime", "IBMBackend") else value
 
 
 def rebuild(cls: Any, state: Any) -> Any:

@@ -151,7 +151,7 @@ class VariationalEstimator(Storable, BaseEstimator, ABC):
         """Check the data. Return the features, the targets of `_loss`, and the outputs it needs."""
 
     def _first_state(self, X: Floats, targets: np.ndarray, n_outputs: int) -> TrainingState:
-        rng = make_rng(restart_seed(self.random_state, self.backend))
+        rng = make_rng(restart_seed(self.random_state, self.backend, X, targets))
         self._layer = ReuploadingLayer(
             X.shape[1],
             self._width(n_outputs),

@@ -47,12 +47,13 @@ class Circuits:
         shape: tuple[int, int],
         rng: np.random.Generator,
         edges: Edges | None = None,
+        placement: dict[str, object] | None = None,
     ) -> None:
         self._edges = edges
         self.backend, self.torch_device, self._shape = backend, torch_device, shape
         n_qubits = shape[1]
         self._device = device = make_device(
-            backend, n_qubits, random_state=rng, torch_device=str(torch_device)
+            backend, n_qubits, random_state=rng, torch_device=str(torch_device), placement=placement
         )
         self._wires = list(device.wires or range(n_qubits))[:n_qubits]
         if len(self._wires) < n_qubits:

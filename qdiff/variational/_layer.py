@@ -120,6 +120,7 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         self.phase = torch.nn.Parameter(self.weight.new_empty(shape[:2]))
         self._shot_rng, self._follows_torch = np.random.default_rng(), False
         self._circuits: Circuits | None = None
+        self._placement: dict[str, object] = {}
 
     @torch.no_grad()
     def reset_parameters(
@@ -192,7 +193,9 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         known = self._circuits
         if known is None or (known.backend, known.torch_device) != (self.backend, torch_device):
             shape = (self.n_layers, self.n_qubits)
-            known = Circuits(self.backend, torch_device, shape, self._shot_rng, self.edges)
+            known = Circuits(
+                self.backend, torch_device, shape, self._shot_rng, self.edges, self._placement
+            )
             self._circuits = known
         return known
 
@@ -217,7 +220,12 @@ class ReuploadingLayer(torch.nn.Module, Storable):
     def _to_stored(self) -> Stored:
         settings = {name: value for name, value in self.__getstate__().items() if name in _SETTINGS}
         shot_rng = None if self._follows_torch else self._shot_rng
-        return {"settings": settings, "weights": self.state_dict(), "shot_rng": shot_rng}
+        return {
+            "settings": settings,
+            "weights": self.state_dict(),
+            "shot_rng": shot_rng,
+            "placement": self._placement,
+        }
 
     @classmethod
     def _from_stored(cls, state: Stored) -> Self:
@@ -227,6 +235,7 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         layer._allocate(**state["settings"])
         layer.load_state_dict(state["weights"], assign=True)
         layer._shot_rng = state["shot_rng"] or layer._shot_rng
+        layer._placement = state.get("placement", {})
         layer._follows_torch = state["shot_rng"] is None
         return layer
 

@@ -1,34 +1,49 @@
 """IBM's processors and their fakes: the ``qdiff.ibm`` device, its options and its costs.
 
-Qiskit is imported only with the device, so that any run can afford to enter `ibm_options`.
+Qiskit is imported only with the names that need it, so that any run can afford `ibm_options`.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from qdiff.devices.ibm._cost import BudgetError, Cost
+from qdiff.devices.ibm._blocks import dry_run, ibm_options, is_dry_run, restart_seed
+from qdiff.devices.ibm._budget import BudgetError
+from qdiff.devices.ibm._cost import Cost
 from qdiff.devices.ibm._journal import JobError
-from qdiff.devices.ibm._options import dry_run, ibm_options, is_dry_run, restart_seed
 from qdiff.noise import find_backend
 
 if TYPE_CHECKING:
+    from qdiff.devices.ibm._account import Quota, quotas
     from qdiff.devices.ibm._device import IBMDevice
+    from qdiff.devices.ibm._records import JobRecord, cancel_jobs, fetch_jobs, list_jobs
 
 __all__ = [
     "BudgetError",
     "Cost",
     "IBMDevice",
     "JobError",
+    "JobRecord",
+    "Quota",
+    "cancel_jobs",
     "dry_run",
+    "fetch_jobs",
     "find_backend",
     "ibm_options",
     "is_dry_run",
+    "list_jobs",
+    "quotas",
     "restart_seed",
 ]
 
+_NEEDS_QISKIT = {
+    "_account": ("Quota", "quotas"),
+    "_device": ("IBMDevice",),
+    "_records": ("JobRecord", "cancel_jobs", "fetch_jobs", "list_jobs"),
+}
 
-def __getattr__(name: str) -> type:
-    if name != "IBMDevice":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from qdiff.devices.ibm._device import IBMDevice
 
-    return IBMDevice
+def __getattr__(name: str) -> object:
+    for module, names in _NEEDS_QISKIT.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

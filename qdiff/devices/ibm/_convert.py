@@ -10,16 +10,18 @@ import pennylane as qml
 from pennylane.devices.preprocess import null_postprocessing
 from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
-from pennylane_qiskit.converter import QISKIT_OPERATION_MAP, operation_to_qiskit
+from pennylane_qiskit.converter import QISKIT_OPERATION_MAP, mp_to_pauli, operation_to_qiskit
 from qiskit import QuantumCircuit, QuantumRegister
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import Barrier, MCXGate, XGate
+from qiskit.quantum_info import SparsePauliOp
 from scipy import linalg
 
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.operators import has_one_angle
 from qdiff.circuits.quantities import Basis
+from qdiff.engine.gates import Word
 
 # StatePrep would become a reset, and gates of several angles would be transpiled for each value.
 UNFIT = {"StatePrep", "U2", "U3", "Adjoint(GlobalPhase)"}
@@ -57,6 +59,13 @@ def to_qiskit(circuit: Circuit, basis: Basis) -> LogicalCircuit:
             _append(ending, op, None)
     ending.measure(basis.wires, range(len(basis.wires)))
     return LogicalCircuit(gates, ending)
+
+
+def observables(words: Sequence[Word], qubits: Sequence[int], width: int) -> list[SparsePauliOp]:
+    """``words`` on a processor of ``width`` qubits, with wire i on ``qubits[i]``."""
+    placed = [qml.pauli.PauliWord({qubits[wire]: axis for wire, axis in word}) for word in words]
+    with unrecorded():
+        return [mp_to_pauli(qml.expval(word.operation()), width) for word in placed]
 
 
 def takes_gate(op: Operator) -> bool:

@@ -1,18 +1,9 @@
-"""What jobs cost, and the budget that they are paid from."""
+"""What jobs ask of a processor, and what IBM billed for them."""
 
-import threading
-from dataclasses import asdict, dataclass
-from typing import Self
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-# IBM's rule of thumb for billed processor time.
 SECONDS_PER_JOB = 2.0
-SECONDS_PER_SHOT = 0.35e-3
-# A tenth of what IBM's free plan gives in 28 days.
-DEFAULT_BUDGET = 60.0
-
-
-class BudgetError(ValueError):
-    """Raised, before anything is sent, for jobs that would overspend the budget."""
 
 
 @dataclass
@@ -26,74 +17,60 @@ class Cost:
     circuits : int
         Circuits with their angles bound.
     shots : int
-        Shots of all circuits together.
+        Shots of all circuits together, with those that twirling and mitigation add.
     two_qubit_depth : int
         The most layers of two-qubit gates in any transpiled circuit.
+    seconds_per_shot : float
+        The mean length of a circuit on its processor, plus that processor's pause between shots.
+    billed : float or None
+        The seconds that IBM has reported for the jobs. None if it has reported nothing.
 
     Examples
     --------
-    >>> Cost(jobs=2, circuits=100, shots=100_000).seconds
-    39.0
+    >>> Cost(jobs=2, circuits=100, shots=100_000, seconds_per_shot=0.004).seconds
+    404.0
     """
 
     jobs: int = 0
     circuits: int = 0
     shots: int = 0
     two_qubit_depth: int = 0
+    seconds_per_shot: float = field(default=0.35e-3, compare=False)
+    billed: float | None = field(default=None, compare=False)
 
     @property
     def seconds(self) -> float:
-        """The estimated processor time that is billed."""
-        return SECONDS_PER_JOB * self.jobs + SECONDS_PER_SHOT * self.shots
+        """The estimated processor time."""
+        return SECONDS_PER_JOB * self.jobs + self.seconds_per_shot * self.shots
 
     def add(self, other: "Cost") -> None:
         """Count ``other`` in as well."""
+        if other.shots:
+            running = self.seconds_per_shot * self.shots + other.seconds_per_shot * other.shots
+            self.seconds_per_shot = running / (self.shots + other.shots)
+        if other.billed is not None:
+            self.billed = (self.billed or 0.0) + other.billed
         self.jobs += other.jobs
         self.circuits += other.circuits
         self.shots += other.shots
         self.two_qubit_depth = max(self.two_qubit_depth, other.two_qubit_depth)
 
     def to_dict(self) -> dict[str, float]:
-        """All figures by name, ``seconds`` included."""
-        return asdict(self) | {"seconds": self.seconds}
+        """The counts by name, ``seconds``, and ``billed`` if it is known."""
+        names = ("jobs", "circuits", "shots", "two_qubit_depth", "seconds", "billed")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def __str__(self) -> str:
         return (
             f"{self.jobs:,} job{'s' * (self.jobs != 1)}, {self.circuits:,} circuits, "
             f"{self.shots:,} shots, two-qubit depth {self.two_qubit_depth}, "
             f"about {self.seconds:,.1f} s of processor time"
-        )
+        ) + ("" if self.billed is None else f", {self.billed:,.1f} s billed")
 
 
-class Budget:
-    """Processor seconds that jobs draw on. The copies of a device all draw on the same ones."""
-
-    _lock = threading.Lock()
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.spent = 0.0
-
-    def check(self, cost: Cost) -> None:
-        """Refuse ``cost`` if it is more than what is left."""
-        if self.spent + cost.seconds > self.seconds:
-            raise BudgetError(
-                f"Not sent: {cost}. That would overspend the budget of {self.seconds:,g} s, of "
-                f"which {self.spent:,.1f} s are spent. Estimate the whole run with "
-                "qdiff.dry_run(), and allow it with qdiff.ibm_options(budget=...); on the command "
-                "line, with ibm.dry_run=true and ibm.budget=SECONDS."
-            )
-
-    def spend(self, cost: Cost) -> None:
-        """Take ``cost`` out of the budget, or refuse it."""
-        with self._lock:
-            self.check(cost)
-            self.spent += cost.seconds
-
-    def refund(self, cost: Cost) -> None:
-        """Put back the ``cost`` of a job that IBM did not accept."""
-        with self._lock:
-            self.spent -= cost.seconds
-
-    def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        return self
+def total(costs: Iterable[Cost]) -> Cost:
+    """The ``costs`` added up."""
+    whole = Cost()
+    for cost in costs:
+        whole.add(cost)
+    return whole

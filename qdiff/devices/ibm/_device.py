@@ -1,69 +1,70 @@
 """`qdiff.ibm`: IBM's processors and their fakes, with all rows and shifts in one job."""
 
-import copy
-from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pennylane as qml
-from numpy.typing import NDArray
-from pennylane.devices import ExecutionConfig
+from pennylane.devices import Device, ExecutionConfig
 from pennylane.measurements import ShotsLike
 from pennylane.wires import WiresLike
 from qiskit.providers import BackendV2
-from qiskit_ibm_runtime import IBMBackend
 
 from qdiff._limits import require_memory
-from qdiff._seeding import Seed
+from qdiff._qiskit import ProcessorName, is_plugin_device, is_real, plugin_options, plugin_seed
+from qdiff._seeding import Seed, draw_seed
 from qdiff._traits import traits_of
 from qdiff.circuits.circuit import Circuit
-from qdiff.circuits.outcomes import Bits, Distribution, Outcomes
+from qdiff.circuits.outcomes import Expectations, Outcomes
 from qdiff.circuits.quantities import Basis
 from qdiff.circuits.request import Request
 from qdiff.devices.base import RowDevice
-from qdiff.devices.ibm import _jobs
+from qdiff.devices.ibm import _pubs
+from qdiff.devices.ibm._blocks import budget_in_force, is_dry_run, options_in_force, record_dry_run
+from qdiff.devices.ibm._client import results_of
 from qdiff.devices.ibm._convert import keep_folds, takes_gate
 from qdiff.devices.ibm._cost import Cost
-from qdiff.devices.ibm._fakes import is_named_fake
-from qdiff.devices.ibm._jobs import Pub, pack
-from qdiff.devices.ibm._options import check_options, is_dry_run, options_in_force, record_dry_run
+from qdiff.devices.ibm._jobs import Job, pack
+from qdiff.devices.ibm._journal import Entry, Results
+from qdiff.devices.ibm._options import Grouping, Options, check_options
+from qdiff.devices.ibm._placement import Placement, Processor, users_layout
+from qdiff.devices.ibm._pubs import PubMaker, Task
+from qdiff.devices.ibm._runs import has_older_run, run_in
 from qdiff.devices.ibm._runtime import Dispatcher
-from qdiff.devices.ibm._transpile import Layout, Transpiled, calibration_key
-from qdiff.noise import NoisyCircuit, find_backend
+from qdiff.noise import NoisyCircuit
 
-
-@lru_cache(maxsize=256)
-def _transpiled(calibration: Hashable, *arguments: Any) -> Transpiled:
-    """A backend can be refreshed or edited in place, so its ``calibration`` keys the cache too."""
-    return Transpiled(*arguments)
+_PLUGINS_SHOTS = 1024
 
 
 class IBMDevice(RowDevice):
     """An IBM processor, or a fake of one that runs locally.
 
     Each circuit structure is transpiled once, and all its rows and parameter shifts go out as the
-    bindings of one SamplerV2 job. On real processors, jobs are noted in a journal so that none is
-    paid for twice, and a budget refuses those that would overspend.
+    bindings of one job. On real processors, jobs are noted in a journal so that none is paid for
+    twice, a budget caps their bill, and a circuit stays on the qubits that it first ran on.
 
     Parameters
     ----------
     wires : int or sequence, optional
         The wires' number or labels. By default, those that each circuit uses.
-    backend : str or qiskit.providers.BackendV2, default="fake_manila"
-        A fake's name, ``"ibm_…"`` or ``"least_busy"`` from your saved Qiskit account, or a backend.
+    backend : str, qiskit.providers.BackendV2 or Device, default="fake_manila"
+        A fake's name, ``"ibm_…"`` or ``"least_busy"`` from your saved Qiskit account, a backend, or
+        a ``qiskit.remote`` or ``qiskit.aer`` device, whose wires, options and Session it takes.
     seed : int or numpy.random.Generator, optional
         Seeds the shots of a simulated backend.
+    placement : dict, optional
+        Devices that are given the same dictionary keep to one real processor and its qubits.
     **options
-        ``budget``, ``job_dir``, ``layout``, ``optimization_level``, ``tags``,
-        ``dynamical_decoupling``, ``twirling``, ``session``, ``retries`` and ``progress``, as in
-        `ibm_options`.
+        Those of `ibm_options`.
 
     Attributes
     ----------
     spent : Cost
-        All that this device has sent.
+        All that this device has sent, and what IBM has billed for it.
 
     Examples
     --------
@@ -80,32 +81,36 @@ class IBMDevice(RowDevice):
     def __init__(
         self,
         wires: WiresLike | None = None,
-        backend: str | BackendV2 = "fake_manila",
+        backend: str | BackendV2 | Device = "fake_manila",
         *,
         seed: Seed = None,
         shots: ShotsLike = None,
+        placement: Placement | None = None,
         **options: object,
     ) -> None:
+        inherited = backend.options if isinstance(backend, ProcessorName) else {}
+        if is_plugin_device(backend):
+            inherited, wires = plugin_options(backend), backend.wires  # type: ignore[union-attr]
+            seed = seed if (own := plugin_seed(backend)) is None else own
         super().__init__(wires, seed=seed, shots=shots)
-        self.own_options = check_options(options)
-        self._backend = find_backend(backend, len(self.wires or [0]))
-        self.traits = traits_of(self._backend)
-        self._asked_for = backend if isinstance(backend, str) else self._backend.name
+        self.own_options = check_options(inherited) | check_options(options)
+        self._processor = Processor(backend, len(self.wires or [0]))
+        self._placement = {} if placement is None else placement
         self._entries_had: set[Path] = set()
+        self.traits = traits_of(self.backend)
         self.spent = Cost()
-        self._layout(self.wires or (), options_in_force(self.own_options).layout)
+        users_layout(self.wires or (), self.wires, self._options().layout, self.backend)
 
     @property
     def backend(self) -> BackendV2:
         """The Qiskit backend."""
-        if isinstance(self._backend, str):
-            self._backend = find_backend(self._backend)
-        return self._backend
+        return self._processor.backend(self._options(), self._placement)
 
     @property
     def shifts_every_gate(self) -> bool:  # type: ignore[override]
         """Gradients that earlier versions paid for are in the journal with all their shifts."""
-        return self.traits.costs_money
+        folder = self._options().journal(self.traits.costs_money)
+        return folder is not None and has_older_run(folder)
 
     def preprocess_transforms(
         self, execution_config: ExecutionConfig | None = None
@@ -117,49 +122,32 @@ class IBMDevice(RowDevice):
 
         It is the transpiled circuit under the calibration of the qubits used. Nothing is sent.
         """
-        return self._transpile(circuit, basis, calibration_key(self.backend)).noisy
+        maker = self._maker()
+        transpiled = maker.transpile(circuit, basis)
+        if not is_dry_run():
+            self._placement.update(maker.placement)
+        if is_real(maker.backend) and maker.sampler.twirls_measurements:
+            return transpiled.noisy.with_twirled_readout()
+        return transpiled.noisy
 
     def close(self) -> None:
-        """Close the Session that this device opened, if any."""
+        """Close the Session or Batch that this device opened, if any."""
         if "session" in self.own_options:
             self.own_options["session"].close()
 
-    def run(self, requests: Sequence[Request]) -> Iterator[Sequence[Outcomes]]:
-        if not all(request.shots for request in requests):
-            raise ValueError(
-                "qdiff.ibm needs shots, since a processor gives samples and no exact values. Give "
-                "the model shots=1024, or the QNode qml.set_shots(1024)."
-            )
-        # Requests of one structure and basis become rows of one PUB.
-        groups: dict[tuple[Circuit, Basis, int], list[Request]] = {}
-        for request in requests:
-            for basis in request.bases:
-                groups.setdefault((request.circuit, basis, request.shots or 0), []).append(request)
-        n_angles = sum(r.n_rows * r.circuit.n_columns * len(r.bases) for r in requests)
-        require_memory(24 * n_angles, "Holding this call's angles", "Use fewer rows at a time.")
-        calibration = calibration_key(self.backend)
-        pubs = [
-            self._pub(self._transpile(circuit, basis, calibration), shots, members)
-            for (circuit, basis, shots), members in groups.items()
-        ]
+    def run(self, requests: Sequence[Request]) -> Iterator[Sequence[Outcomes] | Expectations]:
+        requests, maker = [self._with_shots(request) for request in requests], self._maker()
+        # A fake has no Estimator, but is priced as the processor that it stands for.
+        is_priced = is_real(maker.backend) or is_dry_run()
+        use_estimator = is_priced and maker.options.resilience_level is not None
+        tasks = [_pubs.tasks_of(request, use_estimator) for request in requests]
+        rows = _pubs.rows_by_task(requests, tasks)
         if is_dry_run():
-            for job in pack(pubs):
+            for job in pack([maker.pub(*item) for item in rows.items()]):
                 record_dry_run(job.cost)
-            yield from ([_pretend(r, basis) for basis in r.bases] for r in requests)
-            return
-        n_bytes = sum(len(p.angles) * p.shots * (p.circuit.native.num_clbits + 2) for p in pubs)
-        require_memory(n_bytes, "Holding this call's samples", "Use fewer rows or shots at a time.")
-        rows_left = {
-            key: _rows(parts, len(key[1].wires), key[2], pub.shots)
-            for key, pub, parts in zip(groups, pubs, self._sample(pubs), strict=True)
-        }
-        for request in requests:
-            outcomes = []
-            for basis in request.bases:
-                key = (request.circuit, basis, request.shots or 0)
-                bits, rows_left[key] = np.split(rows_left[key], [request.n_rows])
-                outcomes.append(Bits(bits))
-            yield outcomes
+            yield from ([_pubs.pretend(r, basis) for basis in r.bases] for r in requests)
+        else:
+            yield from _pubs.outcomes(requests, tasks, self._measure(rows, maker))
 
     def __enter__(self) -> Self:
         return self
@@ -167,75 +155,99 @@ class IBMDevice(RowDevice):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __getstate__(self) -> dict[str, object]:
-        # A real backend holds the account's token, and a named fake is large: both go by name.
-        state = dict(vars(self))
-        if isinstance(self._backend, IBMBackend) or is_named_fake(self._backend):
-            state["_backend"] = self._backend.name
-        return state
+    def _options(self) -> Options:
+        # `qiskit_session` lends a Session to the user's device for the length of its block.
+        given = self._processor.given
+        session = getattr(given, "session", None) if is_plugin_device(given) else None
+        lent = {"session": Grouping(session=session)} if session else {}
+        return options_in_force(self.own_options | lent)
 
-    def __deepcopy__(self, memo: dict[int, object]) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__ = copy.deepcopy(self.__dict__, memo | {id(self._backend): self._backend})
-        return other
+    def _maker(self, recorded: Placement | None = None) -> PubMaker:
+        """It works on a draft of the placement, which holds only once a job has been sent."""
+        options, draft = self._options(), (recorded or {}) | self._placement
+        backend = self._processor.backend(options, draft)
+        if self._processor.name == "least_busy":
+            draft["least_busy"] = backend.name
+        return PubMaker(backend, options, self.wires, draft)
 
-    def _sample(self, pubs: list[Pub]) -> list[list[NDArray[np.uint8]]]:
-        """For each PUB, the packed bits of the pieces that jobs cut it into."""
+    def _with_shots(self, request: Request) -> Request:
+        if request.shots:
+            return request
+        if not is_plugin_device(given := self._processor.given):
+            raise ValueError(
+                "qdiff.ibm needs shots, since a processor gives samples and no exact values. Give "
+                "the model shots=1024, or the QNode qml.set_shots(1024)."
+            )
+        if not given.shots:
+            warnings.warn(f"No shots were given, so {_PLUGINS_SHOTS} are taken.", stacklevel=2)
+        return replace(request, shots=given.shots.total_shots or _PLUGINS_SHOTS)
+
+    def _measure(self, rows: dict[Task, np.ndarray], maker: PubMaker) -> dict[Task, np.ndarray]:
+        pubs = [maker.pub(*item) for item in rows.items()]
+        sampled = [pub for pub in pubs if not pub.words]
+        n_bytes = sum(len(p.angles) * p.shots * (p.circuit.native.num_clbits + 2) for p in sampled)
+        require_memory(n_bytes, "Holding this call's samples", "Use fewer rows or shots at a time.")
         jobs = pack(pubs)
-        dispatcher = Dispatcher(self.backend, options_in_force(self.own_options), self.spent)
-        results = dispatcher.run(jobs, self._asked_for, self._entries_had, self._rng)
-        pieces: list[list[NDArray[np.uint8]]] = [[] for _ in pubs]
-        for job, samples in zip(jobs, results, strict=True):
-            for source, piece in zip(job.sources, samples, strict=True):
+        with self._entries(jobs, maker) as entries:
+            if is_real(maker.backend):
+                results = self._send(jobs, entries, rows, maker)
+            else:
+                results = self._simulate(jobs, entries, maker.backend)
+        pieces: list[list[np.ndarray]] = [[] for _ in pubs]
+        for job, arrays in zip(jobs, results, strict=True):
+            for source, piece in zip(job.sources, arrays, strict=True):
                 pieces[source].append(piece)
-        return pieces
+        return dict(zip(rows, map(_pubs.joined, rows, pubs, pieces), strict=True))
 
-    def _pub(self, transpiled: Transpiled, shots: int, requests: list[Request]) -> Pub:
-        """More shots than a job may have are taken as several equal rows."""
-        angles = np.concatenate([request.angles for request in requests], dtype=float)
-        repeats = -(-shots // _jobs.MAX_EXECUTIONS)
-        layout = self._layout(requests[0].circuit.labels, options_in_force(self.own_options).layout)
-        fingerprint = transpiled.logical.fingerprint(layout)
-        return Pub(transpiled, angles.repeat(repeats, axis=0), -(-shots // repeats), fingerprint)
+    @contextmanager
+    def _entries(self, jobs: list[Job], maker: PubMaker) -> Iterator[list[Entry]]:
+        """Each job's entry in the journal, if there is one."""
+        if (folder := maker.options.journal(is_real(maker.backend))) is None:
+            yield []
+            return
+        digests = [job.digest(maker.options.identity(self._processor.name)) for job in jobs]
+        with run_in(folder).entries(digests, self._entries_had) as entries:
+            yield entries
 
-    def _transpile(self, circuit: Circuit, basis: Basis, calibration: Hashable) -> Transpiled:
-        options = options_in_force(self.own_options)
-        layout, level = self._layout(circuit.labels, options.layout), options.optimization_level
-        return _transpiled(calibration, circuit, basis, self.backend, layout, level)
+    def _send(
+        self, jobs: list[Job], entries: list[Entry], rows: dict[Task, np.ndarray], maker: PubMaker
+    ) -> list[Results]:
+        recorded: Placement = {}
+        for entry in entries:
+            record = entry.read()
+            if self._processor.name == "least_busy" and record.get("tag"):
+                recorded["least_busy"] = record["backend"]
+            recorded |= record.get("placement", {})
+            # A checkpoint may skip all jobs but this one, which the budget may yet refuse.
+            entry.update(placement=record.get("placement", {}) | self._placement)
+        # A resumed run goes on where it was, whatever today's queues and calibration.
+        if any(maker.placement.get(key) != value for key, value in recorded.items()):
+            maker = self._maker(recorded)
+            pubs = [maker.pub(*item) for item in rows.items()]
+            jobs = [job.moved(pubs) for job in jobs]
 
-    def _layout(self, labels: Sequence[Hashable], layout: Layout) -> Layout:
-        """The qubit under each label, if the user chose them. Refuses what the backend lacks."""
-        name, n_qubits = self.backend.name, self.backend.num_qubits
-        if len(labels) > n_qubits:
-            raise ValueError(
-                f"{name} has {n_qubits} qubits, and {len(labels)} wires were asked for. Use fewer "
-                "wires, or a larger backend such as 'fake_torino'."
-            )
-        if layout is None:
-            return None
-        wires: Sequence[Hashable] = range(len(layout)) if self.wires is None else self.wires
-        on_chip = all(0 <= qubit < n_qubits for qubit in layout)
-        if not on_chip or len(layout) < len(wires) or not set(labels) <= set(wires):
-            raise ValueError(
-                f"layout must give one of the qubits 0 to {n_qubits - 1} of {name} for each of the "
-                f"wires {list(self.wires or labels)}, in the device's order; got {list(layout)}."
-            )
-        return tuple(layout[wires.index(label)] for label in labels)
+        def pin(entry: Entry) -> None:
+            self._placement.update(maker.placement)
+            entry.update(placement=self._placement)
 
+        budget = budget_in_force(self.own_options, is_real=True)
+        dispatcher = Dispatcher(maker.backend, maker.options, budget, self.spent, pin)
+        results = dispatcher.run(jobs, entries)
+        self._placement.update(maker.placement)
+        return results
 
-def _pretend(request: Request, basis: Basis) -> Outcomes:
-    """Random outcomes for a dry run, in little memory and without the device's seed."""
-    rng, width, shots = np.random.default_rng(0), len(basis.wires), request.shots or 0
-    if 2**width <= shots:
-        uniform = Distribution(np.broadcast_to(0.5**width, (request.n_rows, 2**width)))
-        return uniform.draw(shots, rng, request.quantities.in_order)
-    bits = rng.integers(2, size=(shots, width), dtype=np.uint8)
-    return Bits(np.broadcast_to(bits, (request.n_rows, shots, width)))
-
-
-def _rows(pieces: list[NDArray[np.uint8]], width: int, shots: int, each: int) -> NDArray[np.uint8]:
-    """Qiskit's packed samples, with ``each`` shots a row, as bits of shape (rows, shots, width)."""
-    # Twirling may round the shots up.
-    packed = np.concatenate([piece[:, :each] for piece in pieces])
-    packed = packed.reshape(-1, -(-shots // each) * each, packed.shape[-1])[:, :shots]
-    return np.unpackbits(packed[..., ::-1], axis=-1, count=width, bitorder="little")
+    def _simulate(self, jobs: list[Job], entries: list[Entry], backend: BackendV2) -> list[Results]:
+        # Jobs in the journal draw their seeds too, so a resumed run ends as an unbroken one.
+        seeds = [draw_seed(self._rng) for _ in jobs]
+        results = {k: kept for k, entry in enumerate(entries) if (kept := entry.load())}
+        unsent = [k for k in range(len(jobs)) if k not in results]
+        if unsent:
+            budget_in_force(self.own_options, is_real=False).spend([jobs[k].cost for k in unsent])
+        for k in unsent:
+            pubs = jobs[k].pubs
+            job = pubs[0].primitive.simulate(backend, [pub.for_qiskit() for pub in pubs], seeds[k])
+            results[k] = results_of(job.result())
+            self.spent.add(jobs[k].cost)
+            if entries:
+                entries[k].save(results[k])
+        return [results[k] for k in range(len(jobs))]

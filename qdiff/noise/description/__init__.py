@@ -1,6 +1,6 @@
 """What the noise is: rates, calibrations and their drift. Nothing here simulates."""
 
-from qdiff.noise.description._backends import find_backend
+from qdiff.noise.description._backends import find_backend, sign_in
 from qdiff.noise.description._calibration import NATIVE_GATES, GateCalibration, coherence_times
 from qdiff.noise.description._drift import Drift
 from qdiff.noise.description._jumps import Jump
@@ -21,4 +21,5 @@ __all__ = [
     "coherence_times",
     "find_backend",
     "resolve_edges",
+    "sign_in",
 ]

@@ -3,12 +3,25 @@
 from functools import cache
 from typing import TYPE_CHECKING
 
+from qdiff._qiskit import explained, is_plugin_device, may_pay, plugin_backend
+
 if TYPE_CHECKING:
     from qiskit.providers import BackendV2
+    from qiskit_ibm_runtime import QiskitRuntimeService
 
 
-def find_backend(backend: "str | BackendV2", min_qubits: int = 1) -> "BackendV2":
+def find_backend(
+    backend: "str | BackendV2",
+    min_qubits: int = 1,
+    *,
+    account: str | None = None,
+    instance: str | None = None,
+    fractional_gates: bool = False,
+) -> "BackendV2":
     """The ``BackendV2`` called ``"fake_…"``, ``"ibm_…"`` or ``"least_busy"``, or that is given.
+
+    ``"least_busy"`` has at least ``min_qubits``, and is on no paid instance unless that was chosen.
+    The keywords are those of `ibm_options`, and matter only for a real processor's name.
 
     Examples
     --------
@@ -19,15 +32,17 @@ def find_backend(backend: "str | BackendV2", min_qubits: int = 1) -> "BackendV2"
 
     if isinstance(backend, BackendV2):
         return backend
+    if is_plugin_device(backend):
+        return plugin_backend(backend)
     if not isinstance(backend, str):
         raise TypeError(f"backend must be a name or a Qiskit BackendV2; got {backend!r}.")
     if backend.startswith("fake_"):
         return _fake(backend)
     if backend.startswith("ibm_") or backend == "least_busy":
-        return _processor(backend, min_qubits)
+        return _processor(sign_in(account, instance), backend, min_qubits, fractional_gates)
     raise ValueError(
         f"Unknown IBM backend {backend!r}. Use 'fake_manila' or another fake, the name of a "
-        "processor such as 'ibm_torino', or 'least_busy'."
+        "processor such as 'ibm_fez', or 'least_busy'."
     )
 
 
@@ -45,30 +60,64 @@ def _fake(name: str) -> "BackendV2":
     return fakes[name]()
 
 
-def _processor(name: str, min_qubits: int) -> "BackendV2":
+def sign_in(account: str | None = None, instance: str | None = None) -> "QiskitRuntimeService":
+    """IBM's client for a saved ``account``, on one ``instance`` or else on those that it has."""
     import qiskit_ibm_runtime
-    from qiskit.providers.exceptions import QiskitBackendNotFoundError
     from qiskit_ibm_runtime.accounts.exceptions import AccountsError
-    from qiskit_ibm_runtime.exceptions import IBMError
+    from qiskit_ibm_runtime.exceptions import IBMError, IBMInputValueError
 
     try:
-        service = qiskit_ibm_runtime.QiskitRuntimeService()
+        return qiskit_ibm_runtime.QiskitRuntimeService(name=account, instance=instance)
     except AccountsError:
         # Not chained: a message about a malformed account may quote its token.
         raise ValueError(
-            f"The backend {name!r} needs an IBM account, and no valid one is saved, or IBM cannot "
-            "be reached to check it. Save one with "
-            "qiskit_ibm_runtime.QiskitRuntimeService.save_account(...), or use 'fake_torino'."
+            f"A real processor needs an IBM account, and no valid one is saved"
+            f"{f' as {account!r}' if account else ''}, or IBM cannot be reached to check it. Save "
+            "one with qiskit_ibm_runtime.QiskitRuntimeService.save_account(...), or use 'fake_fez'."
+        ) from None
+    except IBMInputValueError as error:
+        raise ValueError(
+            f"{explained(error)} Check the options account and instance; "
+            "qdiff.devices.ibm.quotas() lists an account's instances."
         ) from None
     except IBMError as error:
-        raise ConnectionError(f"IBM did not let the saved account in: {error.message}") from None
+        raise ConnectionError(f"IBM did not let the saved account in: {explained(error)}") from None
+
+
+def _processor(
+    service: "QiskitRuntimeService", name: str, min_qubits: int, is_fractional: bool
+) -> "BackendV2":
+    from qiskit.providers.exceptions import QiskitBackendNotFoundError
+    from qiskit_ibm_runtime.exceptions import IBMError, IBMInputValueError
+
+    def suits(backend: "BackendV2") -> bool:
+        has_gates = not is_fractional or "rzz" in backend.configuration().basis_gates
+        return has_gates and not backend.configuration().simulator and may_pay(backend)
+
+    gates = {"use_fractional_gates": is_fractional}
     try:
-        if name == "least_busy":
-            return service.least_busy(min_num_qubits=min_qubits, operational=True, simulator=False)
-        return service.backend(name)
-    except QiskitBackendNotFoundError as error:
-        names = ", ".join(sorted(backend.name for backend in service.backends())) or "none"
-        raise ValueError(
-            f"Your IBM account has no backend {name!r} with {min_qubits} or more qubits. "
-            f"It has: {names}."
-        ) from error
+        try:
+            if name == "least_busy":
+                name = service.least_busy(min_qubits, filters=suits, **gates).name
+            backend = service.backend(name, **gates)
+        except QiskitBackendNotFoundError:
+            raise _not_found(service, name, min_qubits) from None
+        backend.properties()
+    except IBMInputValueError as error:
+        raise ValueError(f"{explained(error)} Leave out fractional_gates.") from None
+    except IBMError as error:
+        raise ConnectionError(f"IBM refused to describe {name}: {explained(error)}") from None
+    return backend
+
+
+def _not_found(service: "QiskitRuntimeService", name: str, min_qubits: int) -> Exception:
+    # The client takes a refused listing for an empty one. This request shows the refusal.
+    service.usage()
+    backends = sorted(service.backends(), key=lambda backend: backend.name)
+    if not backends or name in [backend.name for backend in backends]:
+        return ConnectionError("IBM did not list the account's processors. Try again later.")
+    names = [each.name + ("" if may_pay(each) else " (on a paid instance)") for each in backends]
+    return ValueError(
+        f"Your IBM account has no backend {name!r} with {min_qubits} or more qubits. "
+        f"It has: {', '.join(names)}."
+    )

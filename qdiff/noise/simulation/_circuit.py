@@ -1,6 +1,8 @@
 """The outcome probabilities of a circuit under noise, for many rows of angles."""
 
+import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -92,6 +94,14 @@ class NoisyCircuit:
             values = self._density(members, tuple(varied)).run(angles, varied)
             tables.update(zip(members, self._split(values, members), strict=True))
         return self._read_out([tables[k] for k in sorted(tables)], _FROM_PAULIS, factors)
+
+    def with_twirled_readout(self) -> "NoisyCircuit":
+        """This circuit with each wire's two readout errors averaged, as twirling leaves them."""
+        other, flips = copy.copy(self), self._flips.mean(axis=1)
+        other.noise = replace(self.noise, readout=flips.tolist())
+        other._flips = other.noise.readout_flips(self.n_wires)
+        other.readout_flips = other._flips[self._wires[0]]
+        return other
 
     def ideal(self, angles: ArrayLike) -> Floats:
         """The probabilities with no noise at all."""

@@ -1,49 +1,63 @@
-import os
-import socket
+import subprocess
+import sys
+import warnings
 
 import pennylane as qml
 import pytest
-import qiskit_ibm_runtime
-from qiskit_ibm_runtime.accounts import management
 
-from qdiff.devices.ibm import _options, _runtime
-from qdiff.devices.ibm._cost import DEFAULT_BUDGET, Budget
-from tests.devices.ibm.mock_ibm import Server, Service
+from qdiff.devices.ibm import _blocks, _jobs, _runs, _session
+from qdiff.devices.ibm._budget import DEFAULT_BUDGET, Ledger
+from tests.devices.ibm import cloud as stand_in
 
 
 @pytest.fixture(autouse=True)
 def cut_off(tmp_path, monkeypatch):
     """No saved account, no network, and nothing left over from another test."""
-
-    def refuse(*arguments, **_):
-        pytest.fail(f"A test tried to reach the network: {arguments}")
-
-    monkeypatch.setattr(socket.socket, "connect", refuse)
-    monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    account_file = tmp_path / "home" / "qiskit-ibm.json"
-    monkeypatch.setattr(management, "_DEFAULT_ACCOUNT_CONFIG_JSON_FILE", str(account_file))
-    for name in [name for name in os.environ if name.startswith("QISKIT_IBM")]:
-        monkeypatch.delenv(name)
+    stand_in.cut_off(tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_runtime, "POLL_SECONDS", 0.0)
-    monkeypatch.setattr(_runtime, "_default_budget", Budget(DEFAULT_BUDGET))
-    monkeypatch.setattr(_options, "_default_journals", {})
+    monkeypatch.setattr(_blocks, "_default_ledger", Ledger(DEFAULT_BUDGET))
+    yield
+    for mode in list(_session._opened):
+        _session.close(mode)
+    _runs.end_runs()
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    """The mock behind the saved account."""
-    server = Server(tmp_path / "server")
-    service = Service(server)
-    monkeypatch.setattr(qiskit_ibm_runtime, "QiskitRuntimeService", lambda: service)
-    return server
+def cloud(cut_off, tmp_path, monkeypatch):
+    """The stand-in behind the saved account."""
+    warnings.filterwarnings("ignore", "The ParameterVector")  # as the stand-in decodes a job
+    return stand_in.Cloud(tmp_path, monkeypatch)
 
 
 @pytest.fixture
-def restart():
-    """Forget what a process would not pass on to the next."""
-    return _options._default_journals.clear
+def crash():
+    """End the journal's run as a killed process would."""
+    return lambda: _runs.end_runs(is_broken=True)
+
+
+@pytest.fixture
+def finish():
+    """End the journal's run as a script that reaches its end would."""
+    return _runs.end_runs
+
+
+@pytest.fixture
+def small_jobs(monkeypatch):
+    """Three rows of 100 shots fill a job."""
+    monkeypatch.setattr(_jobs, "MAX_EXECUTIONS", 300)
+
+
+@pytest.fixture
+def script(cloud, pytestconfig, monkeypatch):
+    """Run Python in a process of its own, where ``cloud`` is the same stand-in."""
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=":")
+    opening = "from tests.devices.ibm.cloud import in_new_process\ncloud = in_new_process()\n"
+
+    def run(source):
+        command = [sys.executable, "-c", opening + source]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    return run
 
 
 @pytest.fixture

@@ -1,24 +1,21 @@
+"""Estimates, dry runs, and the budget as a cap on the stand-in's bill."""
+
 import math
-import multiprocessing
-import os
-import subprocess
-import sys
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pennylane as qml
 import pytest
 from joblib import Parallel, delayed
-from joblib.externals.loky import ProcessPoolExecutor
 from sklearn.base import clone
 
 from qdiff import QuantumRegressor
-from qdiff.devices.ibm import BudgetError, Cost, _jobs, dry_run, ibm_options, is_dry_run
-from tests.devices.ibm.mock_ibm import Server, Service
+from qdiff.devices.ibm import BudgetError, Cost, JobError, _jobs, dry_run, ibm_options, is_dry_run
 
 
-def test_a_dry_run_sends_nothing_and_counts_what_a_run_then_sends(server):
+def test_a_dry_run_sends_nothing_and_counts_what_a_run_then_sends(cloud):
     @qml.qnode(qml.device("qdiff.ibm", backend="ibm_mock"), shots=100)
     def circuit(x):
         qml.RY(x, 0), qml.CNOT([0, 1]), qml.RX(x, 1), qml.RX(x, 0), qml.CZ([0, 1])
@@ -26,46 +23,95 @@ def test_a_dry_run_sends_nothing_and_counts_what_a_run_then_sends(server):
 
     with dry_run() as cost:
         assert circuit(np.ones(5))[0].shape == (5,) and is_dry_run()
-    assert not (server.jobs or is_dry_run() or Path("qdiff-jobs").exists())
+    assert not (cloud.jobs or is_dry_run() or Path("qdiff-jobs").exists())
     assert cost == Cost(jobs=1, circuits=10, shots=1000, two_qubit_depth=2)
-    assert cost.to_dict()["seconds"] == pytest.approx(2.35)
+    assert cost.to_dict()["seconds"] == pytest.approx(2.256, abs=0.001)
     assert str(cost).startswith("1 job, 10 circuits, 1,000 shots, two-qubit depth 2, about 2.")
     circuit(np.ones(5))
     assert circuit.device.spent == cost
 
 
-def test_a_dry_run_ignores_the_budget_and_reaches_joblibs_tasks(server, rotation):
+@pytest.mark.parametrize(("backend", "rep_delay"), [("ibm_fez", 250e-6), ("ibm_miami", 4e-3)])
+def test_the_estimate_follows_the_processors_own_timings(cloud, rotation, backend, rep_delay):
+    circuit = rotation(backend, 16_000, instance="lab", budget=1000)
+    circuit(np.zeros(10))
+    spent = circuit.device.spent
+    assert spent.seconds_per_shot == pytest.approx(rep_delay + 2e-6, abs=0.6e-6)
+    assert math.ceil(spent.seconds) == spent.billed == cloud.bill
+
+
+def test_what_fits_the_default_budget_on_heron_is_refused_on_nighthawk(cloud, rotation):
+    with pytest.raises(BudgetError, match=r"about 642.* s.*budget of 60 s.*ibm_options\(budget"):
+        rotation("ibm_miami", 16_000, instance="lab")(np.zeros(10))
+    assert not cloud.jobs
+
+
+def test_ibm_is_told_to_stop_a_job_within_the_budget(cloud, rotation):
+    cloud.slowness = 11
+    with ibm_options(budget=20), pytest.raises(JobError, match="ran out of processor time"):
+        rotation(shots=20_000)(0.0)
+    assert [job["cost"] for job in cloud.jobs] == [20] and cloud.bill == 20
+
+
+def test_a_job_that_was_stopped_may_take_the_whole_budget_the_next_time(cloud, rotation):
+    cloud.slowness = 15
+    with pytest.raises(JobError, match="ran out of processor time"):
+        rotation(budget=100)(0.0)
+    assert rotation(budget=100)(0.0) == 1 and [job["cost"] for job in cloud.jobs] == [22, 100]
+
+
+@pytest.mark.parametrize("slowness", [0.4, 1, 3])
+@pytest.mark.parametrize("billing_delay", [0, 20])
+def test_the_budget_is_corrected_by_the_bills(cloud, rotation, slowness, billing_delay):
+    cloud.slowness, cloud.billing_delay = slowness, billing_delay
+    circuit = rotation(shots=2000, budget=20)
+    with pytest.raises(BudgetError):
+        while True:
+            circuit(0.0)
+    assert 20 - max(3, cloud.jobs[0]["billed"]) < cloud.bill <= 20
+    assert all(job["fate"] == "done" for job in cloud.jobs)
+
+
+def test_threads_share_a_budget(cloud, rotation):
+    def spend(circuit):
+        with suppress(BudgetError):
+            while True:
+                circuit(0.0)
+
+    circuits = [rotation() for _ in range(4)]
+    with ibm_options(budget=30), ThreadPoolExecutor(4) as threads:
+        list(threads.map(spend, circuits))
+    assert 24 <= cloud.bill <= 30
+
+
+def test_every_budget_around_a_job_holds(cloud, rotation):
+    with ibm_options(budget=7), ibm_options(budget=100):
+        circuit = rotation(budget=100)
+        circuit(0.0), circuit(0.0)
+        with pytest.raises(BudgetError, match="budget of 7 s"):
+            circuit(0.0)
+
+
+def test_the_default_budget_spans_all_devices_on_real_processors(cloud, rotation):
+    with pytest.raises(BudgetError, match="budget of 60 s"):
+        for _ in range(3):
+            rotation(shots=110_000)(0.0)
+    assert len(cloud.jobs) == 1
+    with ibm_options(budget=math.inf):
+        rotation(shots=110_000)(0.0)
+
+
+def test_jobs_that_would_wait_for_their_quota_are_not_sent(cloud, rotation):
+    cloud.quota = 4
+    rotation()(0.0)
+    with pytest.raises(BudgetError, match="'open' has only 1 s left"):
+        rotation()(0.0)
+
+
+def test_a_dry_run_ignores_the_budget_and_reaches_joblibs_tasks(cloud, rotation):
     with dry_run() as cost:
         Parallel(n_jobs=2)(delayed(rotation(shots=10**6))(x) for x in (0.1, 0.2))
-    assert cost.seconds == pytest.approx(704) and not server.jobs
-
-
-@pytest.mark.slow
-def test_a_worker_process_spends_only_under_a_block_of_its_own(server, pytestconfig, monkeypatch):
-    monkeypatch.syspath_prepend(pytestconfig.rootpath)
-    folder = server.folder
-
-    def task(budget):
-        os.chdir(folder.parent)
-        device = qml.device("qdiff.ibm", backend=Service(Server(folder)).processor, budget=100)
-        with ibm_options(budget=budget) if budget else nullcontext():
-            return qml.QNode(lambda: qml.expval(qml.Z(0)), device, shots=10)()
-
-    with ProcessPoolExecutor(1) as worker:
-        with dry_run(), pytest.raises(BudgetError, match="worker process"):
-            worker.submit(task, None).result()
-        assert not server.jobs
-        assert worker.submit(task, 10).result() == 1 and len(server.jobs) == 1
-
-
-def test_a_forked_worker_cannot_spend_a_copy_of_the_budget(server, rotation, monkeypatch):
-    with ibm_options(budget=10):
-        monkeypatch.setattr(multiprocessing, "parent_process", multiprocessing.current_process)
-        child = os.getpid() + 1
-        monkeypatch.setattr(os, "getpid", lambda: child)
-        with pytest.raises(BudgetError, match="worker process"):
-            rotation()(0.0)
-    assert not server.jobs
+    assert cost.seconds == pytest.approx(515, abs=1) and not cloud.jobs
 
 
 def test_a_dry_run_counts_more_shots_than_memory_could_hold(rotation):
@@ -81,37 +127,17 @@ def test_a_dry_run_leaves_the_seed_unused(rotation):
     assert np.array_equal(first(np.ones(4)), second(np.ones(4)))
 
 
-def test_the_default_budget_spans_all_devices_on_real_processors(server, rotation):
-    with pytest.raises(BudgetError, match=r"about 72.0 s.*budget of 60 s.*ibm_options\(budget"):
-        rotation(shots=200_000)(0.0)
-    assert not server.jobs
-    with pytest.raises(BudgetError):
-        for _ in range(31):
-            rotation(shots=1)(0.0)
-    assert len(server.jobs) == 29
-    with ibm_options(budget=math.inf):
-        rotation(shots=1)(0.0)
-
-
-def test_no_job_of_a_call_is_sent_unless_all_fit(server, rotation, monkeypatch):
+def test_no_job_of_a_call_is_sent_unless_all_fit(cloud, rotation, monkeypatch):
     monkeypatch.setattr(_jobs, "MAX_EXECUTIONS", 100)
     with pytest.raises(BudgetError, match="3 jobs"):
         rotation(budget=5)(np.ones(3))
-    assert not server.jobs
-
-
-@pytest.mark.filterwarnings("ignore:Job")
-def test_retries_draw_on_the_budget(server, rotation):
-    server.fates = {0: "failed", 1: "failed"}
-    with pytest.raises(BudgetError):
-        rotation(budget=5)(0.0)
-    assert len(server.jobs) == 2
+    assert not cloud.jobs
 
 
 def test_fakes_have_a_budget_only_if_given_one(rotation):
-    rotation("fake_manila", 200_000)(0.0)
+    rotation("fake_manila", 250_000)(0.0)
     with pytest.raises(BudgetError):
-        rotation("fake_manila", 200_000, budget=60)(0.0)
+        rotation("fake_manila", 250_000, budget=60)(0.0)
 
 
 def test_clones_of_a_model_share_their_devices_budget():
@@ -120,44 +146,3 @@ def test_clones_of_a_model_share_their_devices_budget():
     clone(model).fit([[0], [1]], [0, 1])
     with pytest.raises(BudgetError):
         clone(model).fit([[0], [1]], [0, 1])
-
-
-def test_a_ray_worker_spends_only_under_a_block_of_its_own(server, rotation, monkeypatch):
-    monkeypatch.setenv("RAY_RAYLET_PID", "1")  # which Ray gives to each worker that it starts
-    with pytest.raises(BudgetError, match="worker process"):
-        rotation()(0.0)
-    with ibm_options(budget=10):
-        rotation()(0.0)
-    assert len(server.jobs) == 1
-
-
-CHILD = """
-import sys
-from contextlib import nullcontext
-from qdiff.devices.ibm import BudgetError, _options, ibm_options
-
-for line in sys.stdin:
-    try:
-        with ibm_options(budget=1) if "own" in line else nullcontext():
-            _options.check_may_spend()
-        print("spends", flush=True)
-    except BudgetError:
-        print("refuses", flush=True)
-"""
-
-
-def test_a_program_that_was_started_sees_its_parents_blocks(pytestconfig, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", CHILD], **pipes) as child:
-
-        def answers():
-            print("plain\nown", file=child.stdin, flush=True)
-            return [child.stdout.readline().strip() for _ in range(2)]
-
-        assert answers() == ["spends", "spends"]
-        with dry_run():
-            assert answers() == ["refuses", "refuses"]
-        with ibm_options(budget=10):
-            assert answers() == ["refuses", "spends"]
-        assert answers() == ["spends", "spends"]

@@ -208,7 +208,9 @@ def test_samples_are_in_no_order_and_seeds_work(rotation, backend):
     assert not list(Path().iterdir())
 
 
-def test_a_seed_gives_one_result_over_several_jobs_and_after_a_restart(rotation, monkeypatch):
+def test_a_seed_gives_one_result_over_several_jobs_and_after_a_restart(
+    rotation, crash, monkeypatch
+):
     monkeypatch.setattr(_jobs, "MAX_EXECUTIONS", 500)
 
     def run(calls, **options):
@@ -216,13 +218,16 @@ def test_a_seed_gives_one_result_over_several_jobs_and_after_a_restart(rotation,
         return [circuit(np.ones(4)) for _ in range(calls)]
 
     run(1, job_dir="jobs")
+    crash()
     assert np.array_equal(run(2, job_dir="jobs"), run(2))
 
 
-def test_a_fake_keeps_a_journal_if_asked(rotation):
+def test_a_fake_keeps_a_journal_if_asked(rotation, crash):
     first, again = (rotation("fake_manila", 500, job_dir="jobs") for _ in range(2))
     angles = np.linspace(1, 2, 5)
-    assert np.array_equal(first(angles), again(angles)) and again.device.spent.jobs == 0
+    before = first(angles)
+    crash()
+    assert np.array_equal(before, again(angles)) and again.device.spent.jobs == 0
 
 
 def test_folds_and_kernel_diagonals_keep_their_gates(submitted):

@@ -1,17 +1,24 @@
 """Every model and task, moved to IBM by its backend alone."""
 
+import copy
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pennylane as qml
 import pytest
+from qiskit_ibm_runtime import QiskitRuntimeService
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
 
 import qdiff
 from qdiff.bayes import Node
+from qdiff.devices import make_device
 from qdiff.devices.ibm import BudgetError, dry_run, ibm_options
+from qdiff.storage import Checkpoint
 from tests.cli.conftest import command, refused, run_task  # noqa: F401
-from tests.devices.ibm.mock_ibm import TOKEN, Server, Service
+from tests.devices.ibm.cloud import PAID, TOKEN
 from tests.kernels.conftest import public  # noqa: F401
 
 X = np.random.default_rng(0).uniform(-1, 1, (6, 4))
@@ -50,37 +57,105 @@ def test_a_query_on_manila_is_close_and_says_what_its_interval_covers():
     assert "sampling error alone" in repr(posterior)
 
 
+ESTIMATORS = {
+    "regressor": partial(qdiff.QuantumRegressor, 2, 1, max_iter=2, shots=10),
+    "svc": partial(
+        qdiff.QuantumSVC, qdiff.CovariantMap([(0, 1)]), max_iter=1, n_starts=1, shots=10
+    ),
+}
+each_estimator = pytest.mark.parametrize("make", ESTIMATORS.values(), ids=ESTIMATORS)
+
+
+def places(jobs):
+    return {(job["backend"], *qubits) for job in jobs for qubits in job["qubits"]}
+
+
+def move_on(cloud):
+    """Another processor becomes the least busy, and the qubits in use turn poor."""
+    name, qubits = cloud.jobs[0]["backend"], cloud.jobs[0]["qubits"][0]
+    cloud.queues[name], cloud.recalibrated[name] = 100, qubits
+
+
+@each_estimator
 @pytest.mark.parametrize("is_new_process", [False, True])
 @pytest.mark.parametrize("seed", [0, None])
-def test_a_fit_that_the_budget_stopped_goes_on_without_paying_twice(
-    server, restart, seed, is_new_process
+def test_a_fit_that_the_budget_stopped_goes_on_where_it_was_without_paying_twice(
+    cloud, crash, make, seed, is_new_process
 ):
-    model = qdiff.QuantumRegressor(
-        1, 1, backend="ibm_mock", shots=10, max_iter=3, random_state=seed
-    )
+    model = make(backend="least_busy", random_state=seed)
+    with dry_run() as cost:
+        model.fit(X[:4], y[:4])
     with ibm_options(budget=7), pytest.raises(BudgetError):
-        model.fit(X[:2, :1], y[:2])
-    assert len(server.jobs) == 3
+        model.fit(X[:4], y[:4])
+    assert len(cloud.jobs) == 2
+    move_on(cloud)
     if is_new_process:
-        restart()
-    with ibm_options(budget=7):
-        model.fit(X[:2, :1], y[:2])
-    assert len(server.jobs) == 6
+        crash()
+    model.fit(X[:4], y[:4])
+    assert len(cloud.jobs) == cost.jobs > 2 and len(places(cloud.jobs)) == 1
 
 
-def test_a_command_that_is_run_again_finds_its_journal(server, restart, run_task):  # noqa: F811
+def test_a_fit_that_breaks_between_jobs_is_free_on_the_same_device(cloud, monkeypatch):
+    model = ESTIMATORS["regressor"](backend=qml.device("qdiff.ibm", wires=2, backend="ibm_mock"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Checkpoint, "finish", lambda _: 1 / 0)
+        model.fit(X, y)
+    paid = len(cloud.jobs)
+    model.fit(X, y)
+    assert len(cloud.jobs) == paid > 0
+
+
+@each_estimator
+def test_a_model_stays_on_its_processor_and_qubits(cloud, make):
+    model = make(backend="least_busy").fit(X[:4], y[:4])
+    move_on(cloud)
+    qdiff.save(model, "model.qdiff")
+    loaded = [qdiff.load("model.qdiff", backend=name) for name in ("least_busy", "ibm_mock")]
+    for each in model, pickle.loads(pickle.dumps(model)), *loaded:
+        each.predict(X[4:])
+    assert len(places(cloud.jobs)) == 1
+    for backend in "ibm_mock", "least_busy":  # a new fit chooses anew
+        model.set_params(backend=backend).fit(X[:4], y[:4])
+    assert len(places(cloud.jobs)) == 3
+
+
+def test_a_solver_predicts_where_its_kernel_was_trained(cloud):
+    kernel = qdiff.FidelityKernel(qdiff.CovariantMap([(0, 1)]), backend="least_busy", shots=10)
+    solver = SVC(kernel=kernel).fit(X, y)
+    move_on(cloud)
+    solver.predict(X[:2])
+    assert len(cloud.jobs) == 2 and len(places(cloud.jobs)) == 1
+
+
+@each_estimator
+def test_a_loaded_file_sends_no_job_until_its_backend_is_named(cloud, make):
+    model = make(backend="auto").fit(X, y).set_params(backend="ibm_mock")
+    qdiff.save(make_pipeline(model), "model.qdiff")
+    loaded = qdiff.load("model.qdiff")
+    for each in loaded, copy.deepcopy(loaded), pickle.loads(pickle.dumps(loaded)):
+        with pytest.raises(ValueError, match=r"sends no job until.*backend='ibm_mock'"):
+            each.predict(X)
+    assert not cloud.requests
+    loaded[0].set_params(backend="ibm_mock").predict(X)
+    assert len(cloud.jobs) == 1
+
+
+def test_a_command_resumes_if_it_broke_and_else_measures_afresh(cloud, command, run_task, finish):  # noqa: F811
     settings = ("task=bayes", "backend=ibm_mock", "shots=200", "max_rounds=0", "ibm.tags=[paper]")
-    first = run_task(*settings)
-    paid = len(server.jobs)
-    restart()
-    assert run_task(*settings).metrics == first.metrics
-    assert len(server.jobs) == paid > 0 and "paper" in server.jobs[0]["tags"]
+    cloud.faults = [("GET .*results", KeyboardInterrupt())]
+    assert command(*settings).code == 130
+    finish()
+    assert "Resuming a broken run" in run_task(*settings).out
+    finish()
+    paid = len(cloud.jobs)
+    assert "Resuming" not in run_task(*settings).out
+    assert len(cloud.jobs) == 2 * paid and "paper" in cloud.jobs[0]["tags"]
     files = [path for folder in ("run0", "qdiff-jobs") for path in Path(folder).rglob("*.*")]
     assert not any(TOKEN.encode() in path.read_bytes() for path in files if path.is_file())
 
 
 def test_no_account_is_one_line_on_the_command_line(refused):  # noqa: F811
-    assert "needs an IBM account" in refused("backend=ibm_torino", "shots=10")
+    assert "needs an IBM account" in refused("backend=ibm_fez", "shots=10")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +170,14 @@ def test_no_account_is_one_line_on_the_command_line(refused):  # noqa: F811
     ],
     ids=["regressor", "classifier", "layer", "kernel", "svc", "inference"],
 )
-def test_a_live_backend_needs_no_saved_account_and_leaves_no_token_in_a_pickle(make):
+@pytest.mark.parametrize("as_device", [False, True], ids=["backend", "qiskit.remote"])
+def test_a_pickle_keeps_a_live_backends_instance_and_not_its_token(cloud, make, as_device):
+    backend = QiskitRuntimeService(instance="lab").backend("ibm_mock")
+    if as_device:
+        backend = qml.device("qiskit.remote", wires=4, backend=backend)
     with dry_run():
-        model = make(backend=Service(Server("server")).processor, shots=10)
-    assert TOKEN.encode() not in pickle.dumps(model)
+        pickled = pickle.dumps(make(backend=backend, shots=10))
+    assert TOKEN.encode() not in pickled
+    device = make_device(pickle.loads(pickled).backend, 1)
+    qml.QNode(lambda: qml.expval(qml.Z(0)), device, shots=1)()
+    assert [job["crn"] for job in cloud.jobs] == [PAID]

@@ -1,0 +1,150 @@
+"""Listing, fetching and cancelling the jobs that a journal holds."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from qiskit_ibm_runtime import RuntimeJobV2
+from qiskit_ibm_runtime.exceptions import IBMError, RuntimeJobNotFound
+
+from qdiff._qiskit import explained
+from qdiff.devices.ibm import _client
+from qdiff.devices.ibm._blocks import is_dry_run, options_in_force
+from qdiff.devices.ibm._client import patiently
+from qdiff.devices.ibm._journal import Entry, JobError, entries_in
+from qdiff.noise.description import sign_in
+
+Folder = str | os.PathLike[str] | None
+Action = Callable[[Entry, RuntimeJobV2], None]
+
+
+class JobRecord(NamedTuple):
+    """A job in the journal.
+
+    Attributes
+    ----------
+    job_id, backend : str
+    state : str
+        ``"fetched"`` if its results are on disk, ``"failed"`` if it will have none, ``"missing"``
+        if the account has no such job, and else what IBM says: ``"queued"``, ``"running"``,
+        ``"done"``, ``"error"`` or ``"cancelled"``.
+    sent : datetime or None
+    shots, seconds, billed : number or None
+        As in `Cost`. A journal from before version 0.3 has none of the last four.
+
+    Examples
+    --------
+    >>> JobRecord("d2k8v1", "ibm_fez", "queued").billed is None
+    True
+    """
+
+    job_id: str
+    backend: str
+    state: str
+    sent: datetime | None = None
+    shots: int | None = None
+    seconds: float | None = None
+    billed: float | None = None
+
+
+def list_jobs(job_dir: Folder = None) -> list[JobRecord]:
+    """The jobs in a journal, the oldest first. IBM is asked only about those without results.
+
+    Examples
+    --------
+    >>> list_jobs("a-folder-without-a-journal")
+    []
+    """
+    return _visit(job_dir, lambda entry, job: None)
+
+
+def fetch_jobs(job_dir: Folder = None) -> list[JobRecord]:
+    """Store the results of all jobs that are done, where a resumed run finds them, and list all.
+
+    Examples
+    --------
+    >>> fetch_jobs("a-folder-without-a-journal")
+    []
+    """
+
+    def fetch(entry: Entry, job: RuntimeJobV2) -> None:
+        if patiently(job.done) and (results := patiently(partial(_client.fetch, job))):
+            entry.save(results)
+            entry.update(billed=_client.billed(job))
+
+    return _visit(job_dir, fetch)
+
+
+def cancel_jobs(job_ids: Sequence[str] | None = None, job_dir: Folder = None) -> list[JobRecord]:
+    """Cancel these jobs, or else all that are queued or running, and list all.
+
+    Examples
+    --------
+    >>> cancel_jobs(job_dir="a-folder-without-a-journal")
+    []
+    """
+    job_ids = [job_ids] if isinstance(job_ids, str) else job_ids
+    known = {record.job_id for record in list_jobs(job_dir)} if job_ids else set()
+    if unknown := sorted(set(job_ids or ()) - known):
+        raise ValueError(
+            f"The journal has no job {', '.join(unknown)}. List its jobs for their ids."
+        )
+
+    def cancel(entry: Entry, job: RuntimeJobV2) -> None:
+        is_meant = job_ids is None or job.job_id() in job_ids
+        if is_meant and not is_dry_run() and not patiently(job.in_final_state):
+            patiently(job.cancel)
+
+    return _visit(job_dir, cancel)
+
+
+def _visit(job_dir: Folder, act: Action) -> list[JobRecord]:
+    options = options_in_force({})
+    folder = Path(job_dir).expanduser() if job_dir else options.journal(is_real=True)
+    service = cache(sign_in)
+
+    def find(record: dict[str, Any]) -> RuntimeJobV2 | None:
+        account = options.account or record.get("account")
+        return patiently(partial(_client.find_job, service(account), record))
+
+    entries = sorted(entries_in(Path(str(folder))), key=lambda entry: entry.read().get("sent", 0))
+    try:
+        return [record for entry in entries for record in _records(entry, find, act)]
+    except IBMError as error:
+        raise JobError(
+            f"IBM cannot be reached, or refuses a request: {explained(error)}"
+        ) from error
+
+
+def _records(
+    entry: Entry, find: Callable[[dict[str, Any]], RuntimeJobV2 | None], act: Action
+) -> Iterator[JobRecord]:
+    record = entry.read()
+    for job_id in record.get("failed", ()):
+        yield JobRecord(job_id, record["backend"], "failed")
+    if not record.get("tag"):
+        return
+    state = "missing"
+    if not entry.has_results:
+        try:
+            if (job := find(record)) is None:
+                return  # it never arrived
+            entry.update(job_id=job.job_id())
+            act(entry, job)
+            state = patiently(job.status).lower()
+        except RuntimeJobNotFound:
+            pass
+    record = entry.read()
+    cost = record.get("cost", {})
+    yield JobRecord(
+        record["job_id"],
+        record["backend"],
+        "fetched" if entry.has_results else state,
+        datetime.fromtimestamp(int(record["sent"])) if "sent" in record else None,
+        cost.get("shots"),
+        cost.get("seconds"),
+        record.get("billed"),
+    )
