@@ -6,6 +6,7 @@ reports its bill, that takes the place of the charge.
 
 import json
 import math
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -106,6 +107,8 @@ class SharedLedger(Ledger):
 
 
 ledger_in = cache(SharedLedger)
+if hasattr(os, "register_at_fork"):  # a lock on a file does not carry over into a fork
+    os.register_at_fork(after_in_child=ledger_in.cache_clear)
 
 
 class Budget:

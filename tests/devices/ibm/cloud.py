@@ -84,7 +84,7 @@ class Cloud:
     """
 
     def __init__(self, folder, patch=None):
-        self._path, self._lock = folder / "cloud.pickle", FileLock(folder / "cloud.lock")
+        self._path = folder / "cloud.pickle"
         self.instances, self.queues = list(INSTANCES), dict(processors.QUEUES)
         self.fates, self.faults, self.requests, self.recalibrated = {}, [], [], {}
         self.wait, self.slowness, self.billing_delay, self.quota = 0, 1, 0, 600
@@ -100,7 +100,7 @@ class Cloud:
 
     @contextmanager
     def state(self):
-        with self._lock:
+        with FileLock(self._path.with_suffix(".lock")):
             new = SimpleNamespace(now=0.0, jobs=[], sessions=[])
             state = pickle.loads(self._path.read_bytes()) if self._path.exists() else new
             yield state
