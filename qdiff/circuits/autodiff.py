@@ -16,7 +16,8 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval
 
 from qdiff._arrays import Array, is_tensor
-from qdiff.circuits.derivatives import Derivative, Differentiable, Pullback, too_high
+from qdiff.circuits.derivatives import Derivative, too_high
+from qdiff.circuits.function import Differentiable, Pullback
 
 
 def is_complex(value: Array) -> bool:

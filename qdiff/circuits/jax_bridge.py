@@ -43,10 +43,10 @@ def _apply(derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
 
 
 def _abstract(*arrays: Any, derivative: Derivative) -> list[jax.core.ShapedArray]:
-    real = arrays[0].dtype
+    real, shapes = arrays[0].dtype, [array.shape for array in arrays]
     return [
         jax.core.ShapedArray(shape, np.promote_types(real, "complex64") if is_complex else real)
-        for shape, is_complex in derivative.outputs([array.shape for array in arrays])
+        for shape, is_complex in derivative.function.outputs(shapes, derivative.is_gradient)
     ]
 
 

@@ -1,5 +1,6 @@
 """From PennyLane's measurements to `Quantities`, and from those back to PennyLane's results."""
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -26,6 +27,7 @@ from qdiff.circuits.cones import wide_cones
 from qdiff.circuits.operators import is_trainable, is_users, snapshot
 from qdiff.circuits.outcomes import Bits, Outcomes, bit_string
 from qdiff.circuits.quantities import Basis, PauliSum, Quantities
+from qdiff.circuits.tracer import holds_traced
 from qdiff.engine.gates import Word
 
 _PAULIS = (qml.X, qml.Y, qml.Z)
@@ -86,6 +88,12 @@ class Readout:
         results = tuple(recipe(readings) for recipe in self._recipes)
         return results[0] if len(results) == 1 else results
 
+    def with_recipe(self, recipe: Recipe) -> "Readout":
+        """The same quantities, and one recipe for all their results."""
+        readout = copy.copy(self)
+        readout._recipes = [recipe]
+        return readout
+
     def _recipe(self, measurement: mp.MeasurementProcess) -> Recipe:
         if isinstance(measurement, mp.ExpectationMP | mp.VarianceMP):
             return self._moments(measurement)
@@ -142,7 +150,7 @@ class Readout:
         words = tuple(self._word(word.items()) for word in sentence)
         weights = list(sentence.values())
         cones = None if self._circuit is None else wide_cones(self._circuit, words)
-        is_long = len(words) >= _LONG_SUM and not any(map(is_traced, weights))
+        is_long = len(words) >= _LONG_SUM and _are_constant(weights)
         if is_long and self._has_state and not self._has_shots and cones is None:
             index = len(self._squares)
             self._squares.append(PauliSum(words, tuple(complex(w).real for w in weights)))
@@ -272,8 +280,12 @@ def _real(weight: Array | complex, framework: Framework) -> Array:
     return framework.xp.real(framework.asarray(weight, "complex128"))
 
 
+def _are_constant(weights: Sequence[complex]) -> bool:
+    return not any(map(is_traced, weights)) and not holds_traced(weights)
+
+
 def _vector(weights: Sequence[complex], framework: Framework) -> Array:
-    if any(map(is_traced, weights)):
+    if not _are_constant(weights):
         return framework.stack([_real(weight, framework) for weight in weights])
     return framework.asarray([complex(weight).real for weight in weights])
 

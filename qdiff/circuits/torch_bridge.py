@@ -10,7 +10,8 @@ from torch import Tensor
 
 from qdiff._arrays import Array, TorchDevice, is_transformed, on_device
 from qdiff.circuits.autodiff import Framework
-from qdiff.circuits.derivatives import Derivative, Differentiable, too_high
+from qdiff.circuits.derivatives import Derivative, too_high
+from qdiff.circuits.function import Differentiable
 
 
 class Torch(Framework):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +12,8 @@ from pennylane.typing import Result
 from qdiff._arrays import Array, like, namespace
 from qdiff._limits import check_shots, require_memory
 from qdiff.circuits.autodiff import Framework
-from qdiff.circuits.derivatives import CircuitFunction, Derivative, Pullback
+from qdiff.circuits.derivatives import Derivative
+from qdiff.circuits.function import CircuitFunction, Pullback, Tangent
 from qdiff.circuits.quantities import Quantities
 from qdiff.circuits.readout import Readings
 from qdiff.circuits.request import Answer, Request
@@ -35,6 +37,7 @@ class Evaluation(NamedTuple):
 class Evaluating(Target, Protocol):
     @property
     def shifts_every_gate(self) -> bool: ...
+    def tangent(self, request: Request, method: str | None) -> Tangent | None: ...
     def evaluate(
         self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
     ) -> Evaluation: ...
@@ -152,8 +155,9 @@ def _fill_readings(
     inputs = [run.request.rows for run in runs]
     inputs += [run.request.initial for run in runs if run.request.initial is not None]
     requests = [run.request for run in runs]
+    tangent_of = partial(device.tangent, method=gradients.method)
     function = CircuitFunction(
-        evaluate, requests, trainable, gradients.max_order, device.shifts_every_gate
+        evaluate, requests, trainable, gradients.max_order, device.shifts_every_gate, tangent_of
     )
     outputs = framework.apply(Derivative(function), inputs) if runs else ()
     for run, output in zip(runs, outputs, strict=True):

@@ -23,6 +23,7 @@ from qdiff._seeding import Seed, make_rng
 from qdiff._traits import DeviceTraits
 from qdiff.circuits.cones import Split, light_cones
 from qdiff.circuits.decomposition import can_bind, reads_values
+from qdiff.circuits.function import Tangent
 from qdiff.circuits.operators import TakesGate, is_trainable
 from qdiff.circuits.outcomes import Distribution, Expectations, Outcomes
 from qdiff.circuits.request import Answer, Part, Request
@@ -200,6 +201,10 @@ class RowDevice(Device):
             return joined(new, answers), lambda cotangent: pullback([cotangent])
 
         return run
+
+    def tangent(self, request: Request, method: str | None) -> Tangent | None:
+        """A way to differentiate along a direction, if the device has a quicker one than shifts."""
+        return None
 
     def measure(self, requests: Sequence[Request]) -> Iterator[Answer]:
         """Run requests, each light cone apart where that is cheaper, and reduce them to numbers."""

@@ -1,6 +1,7 @@
 """`qdiff.batch`: an exact simulator that runs a whole batch of angles at once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -27,6 +28,7 @@ from qdiff._seeding import Seed
 from qdiff._traits import require_wires, traits_of
 from qdiff.circuits.circuit import Circuit, Instruction
 from qdiff.circuits.cones import Split
+from qdiff.circuits.function import Tangent
 from qdiff.circuits.lowering import is_native, is_whole_reflection, program_of, whole_program
 from qdiff.circuits.operators import PLAIN_GATES, TakesGate, innermost, is_users
 from qdiff.circuits.outcomes import Distribution, Expectations
@@ -38,8 +40,10 @@ from qdiff.devices._execution import Evaluation, RowFunction, check_angles
 from qdiff.devices.base import RowDevice
 from qdiff.engine.state import Amplitudes, Marginal, Paulis, Probe, Program, Simulation, SquaredSum
 from qdiff.engine.state.small import SmallSimulation
+from qdiff.engine.state.tangents import TangentSimulation
 
 _REAL = {"complex128": "float64", "complex64": "float32"}
+_WIDEST_TANGENT = 20  # wider circuits may need their light cones, which shifted rows are given
 
 _Backward = Callable[[Array], tuple[Array, Array | None]]
 """From a cotangent to the gradients in the angles, and in any initial states."""
@@ -172,6 +176,22 @@ class BatchDevice(RowDevice):
                 return general(rows, initial)
             check_angles(rows)
             return small.run(rows)
+
+        return run
+
+    def tangent(self, request: Request, method: str | None) -> Tangent | None:
+        is_narrow = request.circuit.n_wires <= _WIDEST_TANGENT
+        if method != "adjoint" or request.shots or str(self.torch_device) != "cpu" or not is_narrow:
+            return None
+        program, probes = _plan(request.circuit, request.quantities, request.initial is not None)
+
+        def run(inputs: list, direction: list, cotangent: np.ndarray | None) -> list[np.ndarray]:
+            self.track([replace(request, rows=inputs[0])])
+            angles, rates = inputs[0].astype(_REAL[self.dtype], copy=False), direction[0]
+            simulation = TangentSimulation(program, angles, rates, *inputs[1:], *direction[1:])
+            if cotangent is None:
+                return [simulation.slopes(probes)]
+            return [part for part in simulation.curvatures(probes, cotangent) if part is not None]
 
         return run
 

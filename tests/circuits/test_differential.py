@@ -13,7 +13,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from qdiff import Noise
+from qdiff import Noise, jit
 from tests.circuits.operations import (
     FIXED,
     FIXED_PREPARATIONS,
@@ -126,6 +126,27 @@ def test_batches_and_gradients(name, wrapper, device):
             tensor = torch.tensor(angles, requires_grad=True)
             (ours.update(diff_method=method)(tensor) @ torch.tensor(weights)).sum().backward()
             assert_allclose(tensor.grad, gradient, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "wrapper", "device"), list(cases(WITH_ANGLES)))
+def test_jit_gives_what_the_qnode_does(name, wrapper, device):
+    """Traced at one point, and then called at others, the singular one at zero among them."""
+    circuit, rows = make_circuit(name, wrapper), random_angles(name, 2)
+    reference_or_skip(circuit, rows[:, 0])
+    plain = qml.QNode(circuit, DEVICES[device]())
+    fast, points = jit(plain), [rows[:, 0], rows[:, 1]]
+    points += [np.zeros(3)] * (name != "MultiplexerStatePreparation")
+    for angles in points:
+        assert_allclose(fast(angles), plain(angles), atol=1e-12, rtol=0, strict=True)
+    if takes_batch(circuit, rows, np.array([plain(row) for row in rows.T])):
+        assert_allclose(fast(rows), plain(rows), atol=1e-12, rtol=0, strict=True)
+
+    def gradient(qnode, angles):
+        values = qnode(tensor := torch.tensor(angles, requires_grad=True))
+        return torch.autograd.grad(values @ torch.arange(len(values)).double().cos(), tensor)[0]
+
+    for angles in points if name not in NO_GRADIENT and wrapper != "root" else ():
+        assert_allclose(gradient(fast, angles), gradient(plain, angles), atol=1e-11, rtol=0)
 
 
 def takes_batch(circuit, rows, expected):

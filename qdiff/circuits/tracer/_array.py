@@ -69,6 +69,10 @@ class TracedArray(NDArrayOperatorsMixin):
 
     numpy = detach  # which is how `qml.math.detach` treats autograd's arrays
 
+    def unwrap(self) -> np.ndarray:
+        """What PennyLane's own tensors compute with, since they defer to no other class."""
+        return np.asarray(self)
+
     def double(self) -> "TracedArray":
         return self
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from qdiff._arrays import Array, Floats, like, to_numpy
 from qdiff.circuits.autodiff import Framework
-from qdiff.circuits.derivatives import Pullback
+from qdiff.circuits.function import Pullback
 from qdiff.circuits.readout import Readings
 from qdiff.circuits.tracer import Formula
 from qdiff.circuits.tracing import TracedCircuit

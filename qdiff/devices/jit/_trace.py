@@ -4,8 +4,8 @@ import copy
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import pennylane as qml
@@ -15,6 +15,7 @@ from pennylane.typing import Result
 
 from qdiff._arrays import Array, Floats, Integers, is_traced
 from qdiff.circuits.autodiff import Framework
+from qdiff.circuits.readout import Readings
 from qdiff.circuits.tracer import (
     Formula,
     Graph,
@@ -92,7 +93,10 @@ class Trace:
         for traced, has_state in zip(self.circuits, self._traces_state, strict=True):
             angles, initial = next(outputs), next(outputs) if has_state else traced.initial
             initial = None if initial is None else framework.asarray(initial, "complex128")
-            traces.append(traced._replace(angles=angles, initial=initial))
+            readout = traced.readout
+            if self._has_coefficients:
+                readout = readout.with_recipe(partial(self._read_out, arrays))
+            traces.append(traced._replace(angles=angles, initial=initial, readout=readout))
         if self.guards and [bool(value) for value in next(outputs)] != self.guards:
             raise FailedGuardError
         return self.finish(execute(self.device, traces, self._shots, framework, self.gradients))
@@ -122,8 +126,12 @@ class Trace:
             raise UntraceableError("one of its transforms needs the arguments")
         tape = qnode.construct(args, kwargs)
         self._shape = returned_like(qnode, tape)
-        if any(holds_traced(m.obs.data) for m in tape.measurements if m.obs is not None):
-            raise UntraceableError("an observable depends on an argument")
+        varying = [
+            m.obs for m in tape.measurements if m.obs is not None and holds_traced(m.obs.data)
+        ]
+        if varying and (pipeline or any(obs.pauli_rep is None for obs in varying)):
+            raise UntraceableError("an argument enters an observable that is no plain Pauli sum")
+        self._has_coefficients = bool(varying)
         parameters = tape.get_parameters(trainable_only=False)
         if any(is_traced(value) and not holds_traced(value) for value in parameters):
             raise UntraceableError("it reads a trainable array that is not one of its arguments")
@@ -141,7 +149,8 @@ class Trace:
         tapes, self._after_device = self.device.preprocess_transforms(config)(tapes)
         self._shots = [tape.shots for tape in tapes]
         linear = (qml.measurements.ExpectationMP, qml.measurements.ProbabilityMP)
-        self._is_linear = all(type(m) in linear for tape in tapes for m in tape.measurements)
+        is_linear = all(type(m) in linear for tape in tapes for m in tape.measurements)
+        self._is_linear = is_linear and not varying
         return tapes
 
     def _bind(self, tapes: Sequence[QuantumScript], graph: Graph) -> None:
@@ -162,3 +171,22 @@ class Trace:
             self.circuits.append(traced)
         self.guards = list(graph.guards.values())
         self.formula = Formula(graph, [*outputs, np.array(list(graph.guards), int)])
+        if self._has_coefficients:
+            self._readout_formula = self._trace_readout(graph)
+
+    def _trace_readout(self, graph: Graph) -> Formula:
+        """The results, from the arguments and the measured numbers."""
+        traced, *others = self.circuits
+        quantities = traced.readout.quantities
+        if others or traced.readout.needs_state or quantities.draws:
+            raise UntraceableError("an argument enters an observable, beside states or samples")
+        shape = (len(traced.angles), quantities.size)[not traced.is_batched :]
+        readings = Readings(Tracing(), quantities, None)
+        readings.numbers = cast(Array, TracedArray.of(graph, graph.input(shape, True)))
+        results = traced.readout.results(readings)
+        results = results if isinstance(results, tuple) else (results,)
+        return Formula(graph, [numbers_of(result, graph) for result in results])
+
+    def _read_out(self, arrays: Sequence[Array], readings: Readings) -> Result:
+        results = self._readout_formula.replay([*arrays, readings.numbers], readings.framework)
+        return tuple(result[()] for result in results) if results[1:] else results[0][()]

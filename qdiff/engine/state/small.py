@@ -46,7 +46,8 @@ class SmallSimulation(threading.local):
         def pullback(weights: ndarray) -> list[ndarray]:
             states, weights = kept.pop() if kept else self._states(angles), weights.copy()
             bras, gradients = np.zeros(states.shape, complex), np.zeros(angles.size)
-            _readout.expectations_backward(states, *self._tables, weights, bras, self._line)
+            lines = self._line, 0, states.shape[1]
+            _readout.expectations_backward(states, *self._tables, weights, bras, *lines)
             _sweeps.backward(
                 self._stage, angles, states, bras, gradients, 0, len(angles), self._work
             )

@@ -1,4 +1,6 @@
-"""Plain QNodes of circuits that nothing was tuned for. Peers run the very same function."""
+"""QNodes that nothing was tuned for, through `qdiff.jit`, with the plain QNode's time beside them.
+Peers run the very same function. A gradient is torch's, but at one row `value_and_grad`'s.
+"""
 
 import jax
 import networkx as nx
@@ -8,7 +10,9 @@ import torch
 
 from benchmarks import ansatz
 from benchmarks.race import race
+from qdiff import jit
 
+PLAIN = "without jit"
 SHOTS = 1000
 MOST_ROWS_ON_LIGHTNING = 64  # it runs a tape a row, and is far behind by then
 
@@ -91,6 +95,10 @@ def gradient_step(circuit, weights, x):
     return lambda: torch.autograd.grad(circuit(weights, x).mean(), weights)[0]
 
 
+def lean_step(fast, *arguments):
+    return lambda: fast.value_and_grad(*arguments)[1][0]
+
+
 def long_variance(n_wires, n_words):
     letters = np.random.default_rng(0).choice(list("IXYZ"), (n_words, n_wires))
     total = qml.sum(*(qml.pauli.string_to_pauli_word("".join(word)) for word in letters))
@@ -104,7 +112,7 @@ def long_variance(n_wires, n_words):
         for name in ("qdiff.batch", "lightning.qubit")
     )
     job = f"Variance of {n_words} Pauli words, {n_wires} qubits, 1 row"
-    return race(job, "QNode", ours, {"lightning.qubit": theirs})
+    return race(job, "jit", jit(ours), {"lightning.qubit": theirs}, references={PLAIN: ours})
 
 
 def run():
@@ -127,27 +135,26 @@ def run():
         }
         peers = {other: gradient_step(on(other, **options[other]), weights, x) for other in others}
         peers["PennyLane + jax.jit"] = ansatz.jax_step(jax.grad(mean_over_rows), weights, rows)
-        record = qml.tape.make_qscript(function)
-        tensors = torch.tensor(weights, requires_grad=True), torch.from_numpy(x)
+        plain = on("qdiff.batch", diff_method="adjoint")
+        ours, references = gradient_step(jit(plain), weights, x), {}
+        if n_rows == 1:
+            ours, references = lean_step(jit(plain), weights, x), {"jit under torch": ours}
         size = f"{n_wires} qubits, {n_rows} row{'s' * (n_rows > 1)}"
-        yield race(
-            f"{name}, gradient, {size}",
-            "QNode",
-            gradient_step(on("qdiff.batch", diff_method="adjoint"), weights, x),
-            peers,
-            references={"recording the tape alone": lambda r=record, t=tensors: r(*t)},
-        )
+        references[PLAIN] = gradient_step(plain, weights, x)
+        yield race(f"{name}, gradient, {size}", "jit", ours, peers, references=references)
 
-        ours, *theirs = (
-            lambda c=on(device, shots=SHOTS), w=weights, x=x: np.mean(c(w, x))  # noqa: B008
-            for device in ["qdiff.batch", *others]
+        sampled = [on(device, shots=SHOTS) for device in ["qdiff.batch", *others]]
+        ours, plain, *theirs = (
+            lambda c=circuit, w=weights, x=x: np.mean(c(w, x))
+            for circuit in [jit(sampled[0]), *sampled]
         )
         yield race(
             f"{name}, {SHOTS} shots, {size}",
-            "QNode",
+            "jit",
             ours,
             dict(zip(others, theirs, strict=True)),
             tolerance=1.5,
+            references={PLAIN: plain},
         )
     yield long_variance(10, 150)
     yield long_variance(16, 500)

@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 TILE_BITS = 11  # two tiles of 2**11 entries fill half of a 512 kB second-level cache
 CHUNK_AMPLITUDES = 1 << 15  # what one thread evolves and measures while it is in cache
 _PART_AMPLITUDES = 1 << 16  # a wide state is shared among threads in parts of at least this size
+_PART_PRODUCTS = 1 << 20  # and so is its readout, counting amplitudes times groups of words
 _MOST_PARTS = 64
 
 
@@ -90,8 +91,12 @@ def _plan_shifts(stage: Stage, shifts: tuple[tuple[int, float], ...]) -> ndarray
 def expectations(paulis: PauliTable, states: ndarray) -> ndarray:
     real = states.real.dtype
     values, signs = np.zeros((len(states), paulis.size), real), paulis.signs(real)
-    products = np.empty((2, signs.shape[1]), real)
-    _readout.expectations(states, paulis.groups, paulis.terms, signs, values, products)
+
+    def run(part: slice) -> None:
+        products = np.empty((2, signs.shape[1]), real)
+        _readout.expectations(states, paulis.groups[part], paulis.terms, signs, values, products)
+
+    map_threads(run, blocks(len(paulis.groups), max(1, _PART_PRODUCTS // max(1, states.size))))
     return values
 
 
@@ -99,9 +104,14 @@ def expectations_backward(
     paulis: PauliTable, states: ndarray, weights: ndarray, cotangents: ndarray
 ) -> None:
     signs = paulis.signs(weights.dtype)
-    factors = np.empty((2, signs.shape[1]), weights.dtype)
-    groups, terms = paulis.groups, paulis.terms
-    _readout.expectations_backward(states, groups, terms, signs, weights, cotangents, factors)
+    tables, width = (paulis.groups, paulis.terms, signs), signs.shape[1]
+
+    def run(part: slice) -> None:
+        factors, first, last = np.empty((2, width), weights.dtype), part.start, part.stop
+        _readout.expectations_backward(states, *tables, weights, cotangents, factors, first, last)
+
+    n_lines = max(1, _PART_PRODUCTS // max(1, len(states) * len(paulis.groups) * width))
+    map_threads(run, blocks(states.shape[1], n_lines * width))
 
 
 def probabilities(marginal: OutcomeTable, states: ndarray) -> ndarray:

@@ -55,16 +55,21 @@ def expectations_backward(
     weights: ndarray,
     cotangents: ndarray,
     factors: ndarray,
+    first: int,
+    last: int,
 ) -> None:
-    """Add ``2 O state`` to `cotangents`, where O sums the words with each row's weights."""
+    """Add ``2 O state`` to `cotangents`, where O sums the words with each row's weights.
+
+    Only the lines from the amplitude `first` to `last` are written, each while it is in cache.
+    """
     width = signs.shape[1]
     real, imag = factors[0], factors[1]
     for row in range(len(states)):
-        for g in range(len(groups)):
-            group = groups[g]
-            within = group.flips & (width - 1)
-            across = group.flips - within
-            for start in range(0, states.shape[1], width):
+        for target in range(first, last, width):
+            for g in range(len(groups)):
+                group = groups[g]
+                within = group.flips & (width - 1)
+                start = target ^ (group.flips - within)
                 for i in range(width):
                     real[i] = imag[i] = 0
                 for t in range(group.start, group.stop):
@@ -73,7 +78,7 @@ def expectations_backward(
                     weight = 2 * weights[row, term.position] * sign_of(start, term.signs)
                     for i in range(width):
                         part[i] += weight * pattern[i]
-                line, partner = states[row, start:], cotangents[row, start ^ across :]
+                line, partner = states[row, start:], cotangents[row, target:]
                 if group.flips == 0:
                     for i in range(width):
                         partner[i] += complex(real[i] * line[i].real, real[i] * line[i].imag)
