@@ -20,7 +20,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from benchmarks.harness import Figure, Timing, seconds
 from benchmarks.race import race
-from qdiff import Noise, QuantumRegressor, unravel
+from qdiff import Noise, QuantumRegressor, jit, unravel
 
 NOISE = Noise(depolarizing=0.02, damping=0.05, dephasing=0.03)
 STEPS = 100
@@ -211,7 +211,8 @@ def values(n_wires, rows, shots):
     job = f"Noisy circuit, {n_wires} qubits, {rows} row{'s' * (rows > 1)}"
     job += f", {shots:,} shots" if shots else ""
     tolerance = 6 * shots**-0.5 if shots else 1e-9
-    return race(job, "QNode", lambda: ours(angles), peers, tolerance=tolerance)
+    fast, references = jit(ours), {"without jit": lambda: ours(angles)}
+    return race(job, "jit", lambda: fast(angles), peers, tolerance=tolerance, references=references)
 
 
 def gradient(n_wires, rows):
@@ -224,12 +225,14 @@ def gradient(n_wires, rows):
 
     ours = qml.QNode(circuit, noisy_device(), diff_method="parameter-shift")
     mixed = qml.QNode(circuit, qml.device("default.mixed", wires=n_wires), diff_method="backprop")
+    fast = jit(ours)
     return race(
         f"Gradient under noise, {n_wires} qubits, {rows} rows",
-        "torch",
-        lambda: step(ours),
+        "jit",
+        lambda: step(fast),
         {"default.mixed, backprop": lambda: step(mixed, channels=True)},
         tolerance=1e-7,
+        references={"without jit": lambda: step(ours)},
     )
 
 
