@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qdiff._arrays import Array, Integers, like, namespace
+from qdiff._traits import DeviceTraits
 from qdiff.circuits.circuit import Circuit, Instruction, renumbered
 from qdiff.circuits.quantities import Basis, PauliSum, Quantities, renumbered_words
 from qdiff.circuits.request import Answer, Request
@@ -38,6 +39,34 @@ def light_cones(request: Request, state_base: int | None) -> Sequence[Cone]:
         return ()
     rows = 4 ** round(math.log(max(request.n_rows, 1), 4))  # few sizes, and so few plans to make
     return _plan(request.circuit, quantities, rows, state_base, bool(request.shots))
+
+
+def simulation_cost(request: Request, traits: DeviceTraits, shifted: tuple[bool, ...]) -> float:
+    """About how many amplitudes a request and the shifts of its `shifted` columns update.
+
+    It is infinite if a state is wider than the simulator holds.
+    """
+    cones = light_cones(request, traits.state_base) or _joint(request.circuit, request.quantities)
+    per_row = _cost_per_row(tuple(cones), traits, shifted)
+    return len(cones) * _COST_OF_A_RUN + request.n_rows * per_row
+
+
+@lru_cache(maxsize=256)
+def _joint(circuit: Circuit, quantities: Quantities) -> list[Cone]:
+    pasts = _wire_cones(circuit)
+    return [_cone(circuit, quantities, _union(pasts[wire] for wire in quantities.wires))]
+
+
+@lru_cache(maxsize=256)
+def _cost_per_row(cones: Sequence[Cone], traits: DeviceTraits, shifted: tuple[bool, ...]) -> float:
+    total = 0.0
+    for cone in cones:
+        if cone.circuit.n_wires > (traits.max_wires or math.inf):
+            return math.inf
+        # The two shifts of a gate each start halfway through the circuit, on average.
+        runs = 1 + (sum(shifted[column] for column in cone.columns) if shifted else 0)
+        total += runs * len(cone.circuit.gates) * (traits.state_base or 1) ** cone.circuit.n_wires
+    return total
 
 
 def wide_cones(circuit: Circuit, words: Sequence[Word]) -> tuple[int, ...] | None:

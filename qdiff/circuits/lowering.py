@@ -31,6 +31,9 @@ _ROTATIONS = frozenset(
         qml.DoubleExcitation,
     }
 )
+_ABOUT_ONE_AXIS = frozenset(
+    {qml.RX, qml.RY, qml.RZ, qml.MultiRZ, qml.IsingXX, qml.IsingYY, qml.IsingZZ}
+)
 _IDLE = frozenset({qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot})
 _FIXED = frozenset(
     {
@@ -58,7 +61,7 @@ def is_native(op: Operator) -> bool:
         return True
     if isinstance(op, Controlled) and (type(op.base) in _ROTATIONS or type(op.base) in _FIXED):
         return True
-    if _is_word_evolution(op):
+    if is_word_evolution(op):
         return True
     if isinstance(op, qml.ops.Pow) or (isinstance(op, Controlled) and has_one_angle(op)):
         return False
@@ -68,7 +71,7 @@ def is_native(op: Operator) -> bool:
     return op.has_matrix and len(op.wires) <= _WIDEST_MATRIX
 
 
-def _is_word_evolution(op: Operator) -> bool:
+def is_word_evolution(op: Operator) -> bool:
     return isinstance(op, qml.ops.Evolution) and len(op.base.pauli_rep or ()) == 1
 
 
@@ -101,7 +104,7 @@ def lower(
             (wires[wire] for wire in op.control_wires), map(int, op.control_values), strict=True
         )
         yield from lower(Instruction(op.base, column), wires, controls + tuple(more))
-    elif type(op) in _ROTATIONS or _is_word_evolution(op):
+    elif type(op) in _ROTATIONS or is_word_evolution(op):
         angle = Angle(float(op.data[0])) if column is None else Angle(column=column)
         yield from _rotations(op, angle, wires, controls)
     elif column is not None:
@@ -139,8 +142,8 @@ def _rotations(
         yield phase(angle.times(-1.0), controls)
     elif isinstance(op, qml.PhaseShift | qml.U1):
         yield phase(angle, (*controls, (wires[op.wires[0]], 1)))
-    elif isinstance(op, qml.RX | qml.RY | qml.RZ):
-        yield Rotation(((wires[op.wires[0]], op.name[-1]),), angle, controls)
+    elif type(op) in _ABOUT_ONE_AXIS:  # a generator takes PennyLane long to build
+        yield Rotation(tuple((wires[wire], op.name[-1]) for wire in op.wires), angle, controls)
     else:
         for word, weight in op.generator().pauli_rep.items():
             letters = tuple((wires[wire], axis) for wire, axis in word.items())

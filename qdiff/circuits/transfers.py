@@ -34,8 +34,8 @@ def pauli_gates(gates: Iterable[engine.Gate]) -> Iterator[Rotation | Transfer]:
         elif isinstance(gate, Flip):  # X = i RX(π)
             yield from _controlled(((gate.wire, "X"),), Angle(np.pi), gate.controls)
             yield from _controlled((), Angle(-np.pi), gate.controls)
-        elif not isinstance(gate, Matrix):
-            raise TypeError(f"Pauli propagation has no {type(gate).__name__} gate.")
+        elif not (isinstance(gate, Matrix) and has_pauli_gates(gate)):
+            raise TypeError(f"Pauli propagation cannot take this {type(gate).__name__} gate.")
         elif len(gate.wires) == 2:
             yield Transfer(gate.wires, sandwich(gate.matrix, gate.matrix))
         elif not gate.controls:

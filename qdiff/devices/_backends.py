@@ -11,6 +11,7 @@ from pennylane.typing import PostprocessingFn
 from qdiff._limits import check_shots, require_memory
 from qdiff._seeding import Seed, make_rng
 from qdiff._traits import is_processor, traits_of
+from qdiff.devices.auto import AutoDevice
 from qdiff.devices.base import RowDevice
 from qdiff.devices.batch import BatchDevice
 
@@ -34,10 +35,10 @@ def make_device(
     Parameters
     ----------
     backend : str, Device or qiskit.providers.BackendV2
-        ``"auto"`` is the fastest exact simulator. Otherwise the name of a PennyLane device, a fake
-        or real IBM processor (``"fake_manila"``, ``"ibm_fez"``, ``"least_busy"``), a Qiskit
-        backend, or a device. That is returned as it is, but ``qiskit.remote`` and ``qiskit.aer``
-        are put behind ``qdiff.ibm``.
+        ``"auto"`` is ``qdiff.batch``, but with exact Pauli propagation where that is cheaper.
+        Otherwise the name of a PennyLane device, a fake or real IBM processor (``"fake_manila"``,
+        ``"ibm_fez"``, ``"least_busy"``), a Qiskit backend, or a device. That is returned as it is,
+        but ``qiskit.remote`` and ``qiskit.aer`` are put behind ``qdiff.ibm``.
     wires : int
     random_state : int or numpy.random.Generator, optional
         Seeds the shots. A generator is drawn from as it is, so its state resumes a run.
@@ -61,7 +62,8 @@ def make_device(
             f"backend must be a name, a PennyLane device or a Qiskit backend, got {backend!r}."
         )
     if backend in ("auto", "qdiff.batch"):
-        return BatchDevice(wires, seed=seed, torch_device=torch_device, dtype=dtype)
+        kind = AutoDevice if backend == "auto" else BatchDevice
+        return kind(wires, seed=seed, torch_device=torch_device, dtype=dtype)
     traits = traits_of(backend)
     if traits.state_base and wires and not backend.startswith("qdiff."):
         n_bytes = 32 * traits.state_base**wires

@@ -256,3 +256,19 @@ def scatter(_: object, array: Type, starts: Type, index: Type, value: Type) -> I
 def count_bits(_: object, value: Type) -> Intrinsic:
     """The number of set bits in an integer."""
     return types.intp(types.intp), lambda _, builder, call, values: builder.ctpop(values[0])
+
+
+@intrinsic
+def prefetch(_: object, array: Type, index: Type) -> Intrinsic:
+    """``prefetch(array, i)``: start to bring ``array.flat[i]`` into the cache."""
+
+    def emit(context: BaseContext, builder: IRBuilder, call: Signature, values: Values) -> None:
+        item = builder.gep(_data(context, builder, call.args[0], values[0]), [values[1]])
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, keep_near, is_data = _INDEX(0), _INDEX(3), _INDEX(1)
+        builder.call(
+            function, [builder.bitcast(item, cgutils.voidptr_t), to_read, keep_near, is_data]
+        )
+
+    return types.void(array, types.intp), emit

@@ -11,8 +11,8 @@ import torch
 
 from qdiff._arrays import Array, like, namespace, on_device, to_numpy
 from qdiff._graphs import Edges
-from qdiff._limits import check_choice, require_memory
-from qdiff.devices import Backend, BatchDevice, RowDevice, make_device, make_qnode
+from qdiff._limits import check_choice
+from qdiff.devices import Backend, RowDevice, make_device, make_qnode
 from qdiff.devices.jit import RowMap, map_rows
 from qdiff.variational._template import make_circuit
 
@@ -61,8 +61,6 @@ class Circuits:
                 f"The model has {n_qubits} qubits, and {device.name} has only "
                 f"{len(self._wires)} wires. Give it more, or lower n_qubits."
             )
-        if isinstance(device, BatchDevice) and torch_device.type == "cpu":
-            require_memory(16 << n_qubits, f"A state of {n_qubits} qubits", "Use fewer qubits.")
         self._qnodes: dict[tuple[int | None, str | None], qml.QNode] = {}
         self._functions: dict[tuple[int | None, str | None], RowMap | None] = {}
 

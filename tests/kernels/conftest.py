@@ -1,9 +1,8 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from qdiff.datasets import make_cosets
+from tests.data import shared_data
 
 TREE = [(0, 2), (3, 4), (2, 5), (1, 4), (2, 3), (4, 6)]
 GRAPHS = {"graph7": TREE, "graph10": [(i, i + 1) for i in range(9)]}
@@ -24,10 +23,7 @@ def public():
     """The data of qiskit-community/prototype-quantum-kernel-training, where a copy is at hand."""
 
     def load(name):
-        path = Path(__file__).parents[3] / "shared" / "data" / "cosets" / f"dataset_{name}.csv"
-        if not path.exists():
-            pytest.skip("the public coset data is not here")
-        table = np.loadtxt(path, delimiter=",")
+        table = np.loadtxt(shared_data(f"cosets/dataset_{name}.csv"), delimiter=",")
         return GRAPHS[name], table[:, :-1], table[:, -1]
 
     return load

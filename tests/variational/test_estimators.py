@@ -219,7 +219,8 @@ def test_a_gpu_trains_the_same_model(table, quick, kind):
     ("options", "error", "words"),
     [
         ({"backend": "nowhere"}, ValueError, "Unknown backend 'nowhere'"),
-        ({"n_qubits": 60}, MemoryError, "60 qubits"),
+        ({"n_qubits": 60, "n_layers": 20}, MemoryError, "too wide for a state"),
+        ({"n_qubits": 60, "backend": "qdiff.batch"}, MemoryError, "60 qubits"),
         ({"n_qubits": 60, "backend": "lightning.qubit"}, MemoryError, "60 qubits"),
         ({"n_qubits": "many"}, ValueError, "n_qubits"),
         ({"shots": 10**12}, ValueError, "shots"),

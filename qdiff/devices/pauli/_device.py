@@ -16,21 +16,22 @@ from qdiff._limits import check_number
 from qdiff._seeding import Seed
 from qdiff._traits import traits_of
 from qdiff.circuits.circuit import Circuit
-from qdiff.circuits.lowering import is_native
+from qdiff.circuits.lowering import is_native, is_word_evolution
 from qdiff.circuits.outcomes import Distribution, Expectations
 from qdiff.circuits.request import Answer, Request
 from qdiff.circuits.shift import shifted_request
 from qdiff.devices._execution import Evaluation
 from qdiff.devices.base import RowDevice
-from qdiff.devices.pauli._propagator import Dropped, PauliCircuit
-from qdiff.devices.pauli._shots import measure, needed
+from qdiff.devices.pauli._propagator import MOST_TABLE_WIRES, Dropped, PauliCircuit
+from qdiff.devices.pauli._shots import is_joint, measure, needed, widest_table
 from qdiff.devices.trajectory import gates_under
+from qdiff.engine.pauli import Limits
 from qdiff.noise import Noise
 from qdiff.noise.simulation import check_width, noise_wires
 from qdiff.storage import Storable, Stored
 
-_ROTATIONS_OF_ANY_WIDTH = (qml.PauliRot, qml.MultiRZ, qml.ops.Evolution, qml.GlobalPhase)
-_ALARMING_WEIGHT = 0.1
+_ROTATIONS_OF_ANY_WIDTH = (qml.PauliRot, qml.MultiRZ, qml.GlobalPhase)
+_ALARMING_WEIGHT = 0.05
 
 
 class PauliDevice(RowDevice, Storable):
@@ -99,7 +100,7 @@ class PauliDevice(RowDevice, Storable):
     @staticmethod
     def takes_gate(op: Operator) -> bool:
         if len(op.wires) > 2:
-            return isinstance(op, _ROTATIONS_OF_ANY_WIDTH) and is_native(op)
+            return type(op) in _ROTATIONS_OF_ANY_WIDTH or is_word_evolution(op)
         return isinstance(op, Channel) or (is_native(op) and type(op) is not qml.SelectPauliRot)
 
     def dropped_weight(self, observable: Operator | None = None) -> Floats:
@@ -171,8 +172,18 @@ class PauliDevice(RowDevice, Storable):
         return Evaluation(answers, pullback)
 
     def numbers_per_row(self, request: Request) -> int:
+        if request.shifts and not is_joint(request.quantities):
+            return request.size  # the products of words are held for one shift at a time
         sizes = [quantities.size for quantities in needed(self.source(request.circuit), request)]
         return sum(sizes) + (0 if request.shifts else request.rows.shape[1])
+
+    def count_steps(self, request: Request, trainable: np.ndarray, limits: Limits) -> float:
+        """The steps that each row of `request` replays. They are recorded, within `limits`."""
+        if widest_table(request) > MOST_TABLE_WIRES:
+            return np.inf
+        source, rows = self.source(request.circuit), to_numpy(request.rows)
+        parts = [part for each in needed(source, request) for part in source.propagator(each).parts]
+        return sum(part.count_steps(rows, trainable, limits) for part in parts if part.words)
 
     def source(self, circuit: Circuit) -> PauliCircuit:
         """`circuit` under this device's noise and cutoff."""

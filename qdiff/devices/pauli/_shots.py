@@ -35,9 +35,16 @@ def needed(source: PauliCircuit, request: Request) -> list[Quantities]:
     quantities = request.quantities
     if not request.shots:
         return [quantities]
-    if _is_joint(quantities):
+    if is_joint(quantities):
         return [Quantities(tables=quantities.bases)]
     return [_pairs(source, quantities).quantities, Quantities(tables=quantities.tables)]
+
+
+def widest_table(request: Request) -> int:
+    """The most wires whose joint distribution a request needs."""
+    quantities = request.quantities
+    tables = quantities.bases if quantities.draws else quantities.tables
+    return max((len(table.wires) for table in tables), default=0)
 
 
 def measure(
@@ -52,7 +59,7 @@ def measure(
             return propagator.shifted(rows, request.shifts), []
         return propagator.numbers(rows)
 
-    if not shots or _is_joint(request.quantities):
+    if not shots or is_joint(request.quantities):
         numbers, dropped = exact(*needed(source, request))
         return request.distributions(numbers) if shots else Expectations(numbers), dropped
 
@@ -71,7 +78,8 @@ def measure(
     return Expectations(means, shots), dropped
 
 
-def _is_joint(quantities: Quantities) -> bool:
+def is_joint(quantities: Quantities) -> bool:
+    """Whether shots are drawn from each basis's whole distribution."""
     widest = max((len(basis.wires) for basis in quantities.bases), default=0)
     return bool(quantities.draws) or widest <= _MOST_JOINT_WIRES
 

@@ -96,9 +96,9 @@ class Sweep:
     def turned(self, parameter: int, angle: float, words: Integers) -> Floats:
         uses = slice(*np.searchsorted(self._parameters, [parameter, parameter + 1]))
         users, values = self._words[uses], self._values[words]
-        is_moved = np.isin(words, users, kind="table")
-        found = self._order[uses][users.searchsorted(words[is_moved])]
-        even, odd = self._harmonics[found].transpose(1, 0, 2)
+        places = users.searchsorted(words)
+        is_moved = users.searchsorted(words, "right") > places
+        even, odd = self._harmonics[self._order[uses][places[is_moved]]].transpose(1, 0, 2)
         values[is_moved] += even * (np.cos(angle) - 1) + odd * np.sin(angle)
         return values.T
 

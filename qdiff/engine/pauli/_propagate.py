@@ -80,7 +80,7 @@ def propagate(
     progress = np.zeros(1, PROGRESS)
     state = progress[0]
     state["n_nodes"], state["cutoff"], state["is_recording"] = 1, cutoff, is_recording
-    first = np.array([(plan.sign, 0.0, plan.sign, 0)], TERM)
+    first = np.array([(plan.sign, plan.sign, 0, 0.0, 0)], TERM)
     sum_ = _new_terms(_FIRST_SLOTS, plan.words.shape[1])
     copy_alive(plan.words[-1:], first, np.ones(1, int), sum_, progress)
     steps = np.empty(_FIRST_STEPS if is_recording else 0, STEP)
@@ -121,7 +121,7 @@ def _with_room(old: Terms, progress: Records, most_words: int) -> Terms:
     n_words = int(np.bitwise_count(old.alive.view("u8")).sum() + progress[0]["wanted"])
     if n_words > most_words:
         raise too_many(most_words, "Pauli words at once", progress[0]["cutoff"])
-    n_slots, n_blocks = max(_FIRST_SLOTS, 1 << (2 * n_words).bit_length()), old.words.shape[1]
+    n_slots, n_blocks = max(_FIRST_SLOTS, 1 << (3 * n_words // 2).bit_length()), old.words.shape[1]
     n_bytes = n_slots * (16 * n_blocks + 16 + TERM.itemsize + ACTIVE.itemsize)
     require_memory(n_bytes, f"A sum of {n_words:,} Pauli words", "Raise the cutoff.")
     new = _new_terms(n_slots, n_blocks)

@@ -15,15 +15,19 @@ import numpy as np
 
 from qdiff._arrays import Floats, Integers
 from qdiff.engine.compiler import Record, Records, inner, kernel, subroutine
+from qdiff.engine.lanes import prefetch
 from qdiff.engine.pauli._frame import STAYS, Plan
 from qdiff.engine.pauli._table import ONE
-from qdiff.engine.pauli._words import lowest_bit, multiply
+from qdiff.engine.pauli._words import fingerprint, lowest_bit, mix, multiply
 
 STEP = np.dtype([("target", "i4"), ("source", "i4"), ("factor", "i4"), ("weight", "f8")])
-#: `slope` is about the largest derivative of the value in any one parameter.
-TERM = np.dtype([("value", "f8"), ("slope", "f8"), ("weight", "f8"), ("node", "i8")])
+#: `slope` is about the largest derivative of the value in any one parameter. `hash` is the
+#: `fingerprint` of the word's product with the measured one.
+TERM = np.dtype(
+    [("value", "f8"), ("weight", "f8"), ("hash", "i8"), ("slope", "f4"), ("node", "i4")]
+)
 #: A term that an action changes, as it was before.
-ACTIVE = np.dtype([("slot", "i4"), ("kind", "i4"), ("place", "i8"), *TERM.descr])
+ACTIVE = np.dtype([("slot", "i4"), ("kind", "i4"), *TERM.descr])
 PROGRESS = np.dtype(
     [
         *((name, "i8") for name in ("action", "n_slots", "n_steps", "n_nodes")),
@@ -35,7 +39,7 @@ PROGRESS = np.dtype(
     ],
     align=True,
 )
-_MIXER = -0x61C8864680B583EB  # 2**64 over the golden ratio
+_LOOK_AHEAD = 12
 _SLOT = (1 << 32) - 1
 
 
@@ -93,7 +97,7 @@ def _gather(plan: Plan, action: Record, sum_: Terms, n_slots: int) -> int:
             active, term = sum_.active[n_active], sum_.terms[64 * chunk + bit]
             active.slot, active.kind = 64 * chunk + bit, kind
             active.value, active.slope = term.value, term.slope
-            active.weight, active.node = term.weight, term.node
+            active.weight, active.node, active.hash = term.weight, term.node, term.hash
             n_active += 1
             bits &= bits - 1
     return n_active
@@ -154,19 +158,23 @@ def _move(
     state: Record,
 ) -> None:
     """Add each active term of the move's class to the term of its product with `multiplier`."""
-    for active in actives:
+    change, n_blocks = fingerprint(multiplier), len(multiplier)
+    for k in range(len(actives)):
+        active, later = actives[k], actives[min(k + _LOOK_AHEAD, len(actives) - 1)]
+        prefetch(sum_.places, _home(sum_, later.hash ^ change))
+        prefetch(sum_.words, later.slot * n_blocks)
         if active.kind != move.source:
             continue
-        power = move.power + multiply(multiplier, sum_.words[active.slot], sum_.product)
-        place, entry = _find(sum_, sum_.product)
+        place = _find(sum_, active.hash ^ change, sum_.words[active.slot], multiplier)
         slot = (sum_.places[place] & _SLOT) - 1
         if state.cutoff and (slot < 0 or not _is_alive(sum_, slot)):
             value, slope = _contribution(active, move, factors, state)
             if max(abs(value), slope) < state.cutoff:
                 state.dropped += value**2
                 continue
+        power = move.power + multiply(multiplier, sum_.words[active.slot], sum_.product)
         if slot < 0:
-            slot = _insert(sum_, sum_.product, place, entry, state)
+            slot = _insert(sum_, sum_.product, active.hash ^ change, place, state)
         _add(sum_, slot, active, move, 1.0 - (power & 2), factors, steps, state)
 
 
@@ -234,32 +242,30 @@ def _kill(sum_: Terms, slot: int) -> None:
 
 
 @inner
-def _find(sum_: Terms, word: Integers) -> tuple[int, int]:
-    """The place that holds `word`, or else the free one for it, and its entry less the slot."""
-    mixed = 0
-    for block in word:
-        mixed = (mixed ^ block) * _MIXER
-        mixed ^= mixed >> 32 & _SLOT
-    mixed *= _MIXER
-    mask, entry = len(sum_.places) - 1, mixed & ~_SLOT
-    place = mixed >> 32 & mask
-    while sum_.places[place]:
-        found = sum_.places[place]
-        if found & ~_SLOT == entry:
-            other, differences = sum_.words[(found & _SLOT) - 1], 0
-            for block in range(len(word)):
-                differences |= word[block] ^ other[block]
-            if not differences:
-                break
-        place = (place + 1) & mask
-    return place, entry
+def _home(sum_: Terms, hash_: int) -> int:
+    return mix(hash_) & (len(sum_.places) - 1)
 
 
 @inner
-def _insert(sum_: Terms, word: Integers, place: int, entry: int, state: Record) -> int:
+def _find(sum_: Terms, hash_: int, left: Integers, right: Integers) -> int:
+    """The place that holds the product of two words, or else the free one for it."""
+    place = _home(sum_, hash_)
+    while sum_.places[place]:
+        if (sum_.places[place] ^ hash_) & ~_SLOT == 0:
+            found, differences = sum_.words[(sum_.places[place] & _SLOT) - 1], 0
+            for block in range(len(found)):
+                differences |= left[block] ^ right[block] ^ found[block]
+            if not differences:
+                break
+        place = (place + 1) & (len(sum_.places) - 1)
+    return place
+
+
+@inner
+def _insert(sum_: Terms, word: Integers, hash_: int, place: int, state: Record) -> int:
     slot = state.n_slots
     state.n_slots += 1
-    sum_.places[place] = entry | (slot + 1)
+    sum_.places[place], sum_.terms[slot].hash = hash_ & ~_SLOT | (slot + 1), hash_
     for block in range(len(word)):
         sum_.words[slot, block] = bits = word[block]
         while bits:
@@ -278,8 +284,10 @@ def copy_alive(
         bits = alive[chunk]
         while bits:
             old = 64 * chunk + lowest_bit(bits)
-            place, entry = _find(new, words[old])
-            slot = _insert(new, words[old], place, entry, state)
+            place = _home(new, terms[old].hash)
+            while new.places[place]:
+                place = (place + 1) & (len(new.places) - 1)
+            slot = _insert(new, words[old], terms[old].hash, place, state)
             new.terms[slot] = terms[old]
             new.alive[slot >> 6] |= 1 << (slot & 63)
             bits &= bits - 1

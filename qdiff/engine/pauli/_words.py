@@ -4,6 +4,9 @@ from qdiff._arrays import Integers
 from qdiff.engine.compiler import inner
 from qdiff.engine.lanes import count_bits
 
+_GOLDEN_RATIO = -0x61C8864680B583EB  # 2**64 over it
+_LOW_BITS = (1 << 35) - 1
+
 
 @inner
 def multiply(left: Integers, right: Integers, product: Integers) -> int:
@@ -23,3 +26,21 @@ def multiply(left: Integers, right: Integers, product: Integers) -> int:
 @inner
 def lowest_bit(bits: int) -> int:
     return count_bits(~bits & (bits - 1))
+
+
+@inner
+def fingerprint(word: Integers) -> int:
+    """A hash that is linear: that of a product is the exclusive or of those of its factors."""
+    total = 0
+    for block in range(len(word)):
+        bits = word[block]
+        while bits:
+            total ^= mix(mix(1 + 64 * block + lowest_bit(bits)))
+            bits &= bits - 1
+    return total
+
+
+@inner
+def mix(number: int) -> int:
+    number *= _GOLDEN_RATIO
+    return number ^ (number >> 29 & _LOW_BITS)
