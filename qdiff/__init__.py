@@ -23,7 +23,7 @@ _EXPORTS = {
     "noise": ("Drift", "Noise", "Unraveling", "unravel"),
     "devices.jit": ("jit",),
     "devices.ibm": ("dry_run", "ibm_options"),
-    "diffusion": ("Mitigator", "StateDenoiser", "intervals", "mitigate"),
+    "diffusion": ("ExpvalMitigator", "Mitigator", "StateDenoiser", "intervals", "mitigate"),
     "storage": ("load", "save"),
 }
 _HOMES = {name: package for package, names in _EXPORTS.items() for name in names}

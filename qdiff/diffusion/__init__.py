@@ -1,4 +1,4 @@
-"""Score models that reverse noise: on state vectors, and on measured counts."""
+"""Score models that reverse noise: on state vectors, and on measured counts and expectations."""
 
 from qdiff.circuits.quantities import Basis as MeasuredBasis
 from qdiff.diffusion.denoising.denoiser import StateDenoiser
@@ -7,6 +7,9 @@ from qdiff.diffusion.denoising.unraveling import UnravelingProcess
 from qdiff.diffusion.mitigation.chain import ChainExperiment
 from qdiff.diffusion.mitigation.device import MitigatedDevice
 from qdiff.diffusion.mitigation.estimate import Estimate, Interval
+from qdiff.diffusion.mitigation.expval.device import MitigatedExpvalDevice
+from qdiff.diffusion.mitigation.expval.estimate import ExpvalEstimate
+from qdiff.diffusion.mitigation.expval.mitigator import ExpvalMitigator
 from qdiff.diffusion.mitigation.intervals import Intervals, intervals
 from qdiff.diffusion.mitigation.mitigate import mitigate
 from qdiff.diffusion.mitigation.mitigator import Mitigator
@@ -25,11 +28,14 @@ from qdiff.diffusion.score.solvers import (
 __all__ = [
     "ChainExperiment",
     "Estimate",
+    "ExpvalEstimate",
+    "ExpvalMitigator",
     "ForwardProcess",
     "Interval",
     "Intervals",
     "MeasuredBasis",
     "MitigatedDevice",
+    "MitigatedExpvalDevice",
     "Mitigator",
     "OrnsteinUhlenbeck",
     "Perturbed",

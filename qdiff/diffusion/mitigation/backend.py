@@ -22,6 +22,10 @@ EXACT_SHOTS = 10**6  # what probabilities without shot noise count as
 _MOST_ROUTED_WIRES = MAX_WIRES + 2
 
 
+class TooWideError(ValueError):
+    """The circuits are too large for a model of their counts."""
+
+
 @runtime_checkable
 class NoisyDevice(Protocol):
     """A `RowDevice` that can say what its noise is."""
@@ -54,9 +58,10 @@ def check_width(circuit: Circuit, basis: Basis) -> None:
     gates = circuit.light_cone(basis.wires)
     width = len(set(basis.wires).union(*(gate.op.wires for gate in gates)))
     if width > MAX_WIRES:
-        raise ValueError(
-            f"Mitigation takes circuits of at most {MAX_WIRES} wires, since training simulates "
-            f"them with their noise; this one has {width}. Use fewer wires."
+        raise TooWideError(
+            f"Mitigation of counts takes at most {MAX_WIRES} wires, since training simulates them "
+            f"with their noise; this circuit has {width}. Use fewer wires, or mitigate its "
+            "expectation values, with mitigate() or ExpvalMitigator."
         )
 
 
@@ -64,7 +69,7 @@ def simulator(device: NoisyDevice, circuit: Circuit, basis: Basis) -> NoisyCircu
     """The circuit as ``device`` runs it, unless routing makes it too wide to train on."""
     noisy = device.noisy_circuit(circuit, basis)
     if noisy.n_wires > _MOST_ROUTED_WIRES:
-        raise ValueError(
+        raise TooWideError(
             f"On this backend the circuit is routed through {noisy.n_wires} qubits, and mitigation "
             f"simulates at most {_MOST_ROUTED_WIRES}. Choose a layout of neighbouring qubits."
         )

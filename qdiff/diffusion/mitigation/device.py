@@ -1,24 +1,18 @@
 """The device that runs circuits on another, and answers with mitigated probabilities."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import replace
-from functools import cached_property, partial
-from typing import NoReturn, Self
+from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
-from pennylane.devices import ExecutionConfig
 from pennylane.operation import Operator
-from pennylane.tape import QuantumScript
 
 from qdiff._seeding import Seed, draw_seed, make_rng
 from qdiff.circuits.outcomes import Distribution
 from qdiff.circuits.quantities import Basis
 from qdiff.circuits.request import Request
 from qdiff.devices import Backend, DeviceTraits, RowDevice, traits_of
-from qdiff.devices.base import Evaluation
 from qdiff.diffusion.mitigation._version1 import family_digest
 from qdiff.diffusion.mitigation.backend import (
     NoisyDevice,
@@ -27,55 +21,26 @@ from qdiff.diffusion.mitigation.backend import (
     measure_counts,
     noisy_device,
 )
-from qdiff.diffusion.mitigation.counts import Table
-from qdiff.diffusion.mitigation.estimate import Estimate
+from qdiff.diffusion.mitigation.counts import Table, invert_readout, nearest_distribution
+from qdiff.diffusion.mitigation.estimate import Estimate, sparsest
 from qdiff.diffusion.mitigation.mitigator import Mitigator
 from qdiff.diffusion.mitigation.model import FamilyModel
+from qdiff.diffusion.mitigation.narrow import inverse_noise
 from qdiff.diffusion.mitigation.options import sampler_of
 from qdiff.diffusion.mitigation.recording import describe
-from qdiff.diffusion.novelty import SHARE_WORTH_A_WARNING
+from qdiff.diffusion.mitigation.responding import Uncertain, current_responder, warn_of_flags
+from qdiff.noise import NoisyCircuit
 from qdiff.storage import Storable, Stored
 
 _DRAWS_FOR_A_MEAN = 16
 
-Run = Callable[[int | None], list[Estimate]]
-"""Runs a call's circuits, and mitigates them with so many draws, or else with the mitigator's."""
-
-Responder = Callable[[Run, list[int]], list[Table]]
-"""Gives the probabilities for a call: a table for each circuit and basis, of so many rows."""
-
-
-def _respond_with_estimates(run: Run, n_rows: list[int]) -> list[Table]:
-    estimates = run(_DRAWS_FOR_A_MEAN)
-    flags = np.concatenate([estimate.flagged for estimate in estimates])
-    if flags.mean() > SHARE_WORTH_A_WARNING:
-        warnings.warn(
-            f"{flags.sum()} of {len(flags)} circuits were unlike any that the mitigator learnt "
-            "from, and got plain readout correction. qdiff.intervals tells which; examples like "
-            "them, with the same weights and as many shots, would cover them.",
-            stacklevel=2,
-        )
-    return [estimate.probabilities for estimate in estimates]
-
-
-_responder: ContextVar[Responder] = ContextVar("responder", default=_respond_with_estimates)
-
-
-@contextmanager
-def responding(responder: Responder) -> Iterator[None]:
-    """Have every mitigated device in the block answer through ``responder``."""
-    token = _responder.set(responder)
-    try:
-        yield
-    finally:
-        _responder.reset(token)
-
 
 class MitigatedDevice(RowDevice, Storable):
-    """What `mitigate` puts in the place of a noisy device.
+    """What `mitigate` puts in the place of a noisy device, for the method ``"counts"``.
 
-    A circuit whose gates, angles, basis or qubits training did not see is flagged, and gets plain
-    readout correction.
+    A circuit whose gates, basis or qubits training did not see is flagged, and gets plain readout
+    correction. One with other angles is flagged too, and gets a linear correction for the mean
+    decay of each Pauli word, as do the shifted circuits of a gradient.
 
     Attributes
     ----------
@@ -102,33 +67,55 @@ class MitigatedDevice(RowDevice, Storable):
         return self._device.takes_gate
 
     def run(self, requests: Sequence[Request]) -> Iterator[list[Distribution]]:
-        n_rows = [request.n_rows for request in requests for _ in request.bases]
-        tables = iter(_responder.get()(partial(self._estimates, requests), n_rows))
+        if any(request.shifts for request in requests):
+            tables = self._shifted(requests)
+        elif responder := current_responder.get():
+            n_rows = [request.n_rows for request in requests for _ in request.bases]
+            tables = responder(lambda: list(map(_uncertain, self._estimates(requests))), n_rows)
+        else:
+            estimates = self._estimates(requests, _DRAWS_FOR_A_MEAN)
+            warn_of_flags(
+                [estimate.flagged for estimate in estimates],
+                "circuits were unlike any that the mitigator learnt from, and got a linear "
+                "correction or, with other gates, plain readout correction. qdiff.intervals tells "
+                "which. Examples like them would cover them, as would method='diffusion'.",
+            )
+            tables = [estimate.probabilities for estimate in estimates]
+        left = iter(tables)
         for request in requests:
-            yield [as_outcomes(next(tables), request) for _ in request.bases]
+            yield [as_outcomes(next(left), request) for _ in request.bases]
 
-    def evaluate(
-        self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
-    ) -> Evaluation:
-        return super().evaluate(requests, trainable, method)._replace(pullback=_refuse_gradient)
+    def _estimates(self, requests: Sequence[Request], n_draws: int | None = None) -> list[Estimate]:
+        sampler, estimates = sampler_of(self.mitigator, n_draws), []
+        for request, basis, model, counts in self._measured(requests):
+            estimate = model.estimate(counts, sampler, request.angles)
+            if model.region is not None and (rows := estimate.flagged).any():
+                corrected = self._corrected(request, basis, model, counts[rows])
+                estimate.probabilities[rows] = nearest_distribution(corrected)
+            estimates.append(estimate)
+        return estimates
 
-    def setup_execution_config(
-        self, config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
-    ) -> ExecutionConfig:
-        config = super().setup_execution_config(config, circuit)
-        if config.gradient_method is not None and not config.use_device_gradient:
-            _refuse_gradient()
-        return config
+    def _shifted(self, requests: Sequence[Request]) -> list[Table]:
+        """A gradient's circuits are unlike the examples, so they get the linear correction."""
+        return [self._corrected(*run) for run in self._measured(requests)]
 
-    def _estimates(self, requests: Sequence[Request], n_draws: int | None) -> list[Estimate]:
-        sampler = sampler_of(self.mitigator, n_draws)
-        runs = [(request, basis) for request in requests for basis in request.bases]
-        models = [self._model(request, basis) for request, basis in runs]  # before any is paid for
+    def _measured(
+        self, requests: Sequence[Request]
+    ) -> list[tuple[Request, Basis, FamilyModel, Table]]:
+        # The models are found before any circuit is paid for.
+        runs = [(r, basis, self._model(r, basis)) for r in requests for basis in r.bases]
         counts = measure_counts(self._device, requests, self._rng)
-        return [
-            model.estimate(table, sampler, request.angles)
-            for (request, _), model, table in zip(runs, models, counts, strict=True)
-        ]
+        return [(*run, table) for run, table in zip(runs, counts, strict=True)]
+
+    def _corrected(
+        self, request: Request, basis: Basis, model: FamilyModel, counts: Table
+    ) -> Table:
+        """Undo readout and the mean damping of each parity, which holds at any angles."""
+        frequencies = counts / counts.sum(axis=1, keepdims=True)
+        if model.region is None:
+            return invert_readout(frequencies, model.flips)
+        noisy = self._device.noisy_circuit(request.circuit, basis)
+        return frequencies @ _inverse_noise(noisy, tuple(model.region.centre))
 
     def _model(self, request: Request, basis: Basis) -> FamilyModel:
         circuit, families = request.circuit, self.mitigator.families_
@@ -150,8 +137,17 @@ class MitigatedDevice(RowDevice, Storable):
         return cls(**state)
 
 
-def _refuse_gradient(*_: object) -> NoReturn:
-    raise ValueError(
-        "A mitigated circuit has no gradient: shifted circuits are unlike those that the mitigator "
-        "learnt from. Differentiate the original QNode or model, and mitigate once it is trained."
-    )
+@lru_cache(maxsize=64)
+def _inverse_noise(noisy: NoisyCircuit, centre: tuple[float, ...]) -> Table:
+    return inverse_noise(noisy, np.array([centre]), np.random.default_rng(0))
+
+
+def _uncertain(estimate: Estimate) -> Uncertain:
+    probabilities, flagged = estimate.probabilities, estimate.flagged[:, None]
+    draws = np.where(flagged, probabilities, estimate.draws.swapaxes(0, 1))
+    # Each row's draws in one order: from those that assume weak noise to those of strong noise.
+    contrast = np.vecdot(draws, draws.mean(axis=0))
+    aligned = np.take_along_axis(draws, contrast.argsort(axis=0)[..., None], axis=0)
+    random = np.random.default_rng(0).dirichlet(np.ones(probabilities.shape[1]), len(flagged))
+    scrambled = np.where(flagged, random, probabilities)
+    return Uncertain(probabilities, draws, aligned, sparsest(estimate), scrambled)

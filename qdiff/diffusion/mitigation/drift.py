@@ -41,6 +41,11 @@ class NoiseBelief:
         causes = widening * rng.standard_normal((len(widening), len(self.mean)))
         return self._noise(self.mean + causes @ self.root.T)
 
+    @property
+    def n_determined(self) -> float:
+        """How many of the causes known circuits have settled."""
+        return float(len(self.mean) - np.sum(self.root**2))
+
     def tightened(self, noisy: NoisyCircuit, angles: Floats, counts: Table) -> Self:
         """Laplace's approximation to the belief, once known circuits have given ``counts``."""
         shots = counts.sum(axis=1, keepdims=True)

@@ -9,9 +9,8 @@ import pennylane as qml
 
 from qdiff._arrays import Floats
 from qdiff._limits import check_number
-from qdiff.diffusion.mitigation.counts import Table
-from qdiff.diffusion.mitigation.device import Run, responding
-from qdiff.diffusion.mitigation.estimate import Estimate, central, sparsest
+from qdiff.diffusion.mitigation.estimate import central
+from qdiff.diffusion.mitigation.responding import Numbers, Run, Uncertain, responding
 
 Result = TypeVar("Result")
 
@@ -23,7 +22,7 @@ class Intervals(NamedTuple, Generic[Result]):
     low: Result
     high: Result
     flagged: Result
-    """Where the result rests on a circuit unlike any in training. Its interval is infinite."""
+    """Where it rests on an unknown circuit or an erased value. Its interval is infinite."""
 
 
 def intervals(
@@ -32,8 +31,8 @@ def intervals(
     """Call ``function(*args, **kwargs)`` once, and give its result with posterior intervals.
 
     The circuits run once. The function is then called again for each posterior draw, and gets
-    that draw in place of a run. Shot noise is independent between circuits and drift is common to
-    them, so an interval holds the draws under both views. :func:`mitigate` has an example.
+    that draw in place of a run. Shot noise is independent between circuits, while drift is common
+    to them, and does not average out of a sum. :func:`mitigate` has an example.
 
     Parameters
     ----------
@@ -43,16 +42,16 @@ def intervals(
     level : float, default=0.9
     """
     check_number("level", level, high=1, open_low=True)
-    estimates: list[Estimate] = []
+    posteriors: list[Uncertain] = []
 
-    def run_and_keep(run: Run, n_rows: list[int]) -> list[Table]:
-        estimates.extend(latest := run(None))
-        return [estimate.probabilities for estimate in latest]
+    def run_and_keep(run: Run, n_rows: list[int]) -> list[Numbers]:
+        posteriors.extend(latest := run())
+        return [each.estimate for each in latest]
 
-    def call_with(tables: Iterable[Table]) -> list[Floats]:
+    def call_with(tables: Iterable[Numbers]) -> list[Floats]:
         left = iter(tables)
 
-        def replay(run: Run, n_rows: list[int]) -> list[Table]:
+        def replay(run: Run, n_rows: list[int]) -> list[Numbers]:
             answers = list(islice(left, len(n_rows)))
             if list(map(len, answers)) != n_rows:
                 raise ValueError("Intervals need a function that runs the same circuits each time.")
@@ -64,7 +63,7 @@ def intervals(
     with responding(run_and_keep):
         value = function(*args, **kwargs)
     leaves = _leaves(value)
-    if not estimates:
+    if not posteriors:
         raise ValueError("The function ran no mitigated circuit. Pass it what mitigate() returned.")
     if any(leaf.dtype.kind != "f" for leaf in leaves):
         raise TypeError(
@@ -72,14 +71,13 @@ def intervals(
             "values, probabilities, predict_proba or decision_function."
         )
 
-    independent = list(map(_draws, estimates))
-    views = [independent]
-    if sum(len(estimate.flagged) for estimate in estimates) > 1:
-        views.append(list(map(_by_contrast, independent)))
+    views = [[each.draws for each in posteriors]]
+    is_one_circuit = sum(len(each.estimate) for each in posteriors) == 1
+    if not is_one_circuit and any(each.aligned is not None for each in posteriors):
+        views.append([each.draws if each.aligned is None else each.aligned for each in posteriors])
     drawn = [[call_with(tables) for tables in zip(*view, strict=False)] for view in views]
-    rng = np.random.default_rng(0)
-    moved = call_with(_with_flagged_moved(estimate, rng) for estimate in estimates)
-    sparse = call_with(map(sparsest, estimates))
+    moved = call_with(each.scrambled for each in posteriors)
+    sparse = call_with(each.extreme for each in posteriors)
     fields = []
     for index, leaf in enumerate(leaves):
         points = [leaf, sparse[index]]
@@ -96,23 +94,3 @@ def intervals(
 
 def _leaves(result: object) -> list[Floats]:
     return [np.asarray(qml.math.unwrap([leaf])[0]) for leaf in qml.pytrees.flatten(result)[0]]
-
-
-def _draws(estimate: Estimate) -> Floats:
-    """Shape (draws, rows, outcomes), with the estimate itself where a row is flagged."""
-    return np.where(
-        estimate.flagged[:, None], estimate.probabilities, estimate.draws.swapaxes(0, 1)
-    )
-
-
-def _by_contrast(draws: Floats) -> Floats:
-    """Each row's draws in one order: from those that assume weak noise to those of strong noise."""
-    contrast = np.vecdot(draws, draws.mean(axis=0))
-    return np.take_along_axis(draws, contrast.argsort(axis=0)[..., None], axis=0)
-
-
-def _with_flagged_moved(estimate: Estimate, rng: np.random.Generator) -> Table:
-    """Random distributions in the flagged rows, which show the results that depend on them."""
-    n_rows, size = estimate.probabilities.shape
-    random = rng.dirichlet(np.ones(size), n_rows)
-    return np.where(estimate.flagged[:, None], random, estimate.probabilities)

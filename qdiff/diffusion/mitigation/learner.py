@@ -16,6 +16,8 @@ from qdiff.diffusion.mitigation.narrow import inverse_noise
 from qdiff.diffusion.mitigation.options import MitigatorOptions, sampler_of, schedule_of
 from qdiff.diffusion.mitigation.pairs import Angles, Inputs, Region, simulate_pairs
 from qdiff.diffusion.mitigation.recording import Family, Recorder
+from qdiff.diffusion.mitigation.widths import FEWEST_KNOWN, Widths
+from qdiff.diffusion.score.conditional import Sampler
 from qdiff.diffusion.score.network import ScoreNetwork
 from qdiff.diffusion.score.training import Training, seeded
 from qdiff.noise import NoisyCircuit
@@ -127,3 +129,19 @@ def _train(
     inverse = inverse_noise(circuit, inputs.examples, rng)
     family.region = Region.of(inputs, rng)
     family.model, family.losses = CountsModel.train(pairs, inverse, shots, new_network, training)
+    if known is not None and len(known.angles) >= FEWEST_KNOWN:
+        family.widths = _widths(family.model, circuit, known, belief, sampler_of(options))
+
+
+def _widths(
+    model: CountsModel, circuit: NoisyCircuit, known: Known, belief: NoiseBelief, sampler: Sampler
+) -> Widths:
+    """The network never saw the known counts, but the belief did, which made their errors less.
+
+    So they are enlarged to the size of held-out ones, as in generalised cross-validation.
+    """
+    shots = known.counts.sum(axis=1, keepdims=True)
+    estimates, draws = model.posterior(known.counts / shots, shots, sampler, is_in_family=False)
+    leverage = min(belief.n_determined / (known.counts.size - len(shots)), 0.5)
+    errors = (circuit.ideal(known.angles) - estimates) / (1 - leverage)
+    return Widths.fit(estimates, draws, estimates + errors)

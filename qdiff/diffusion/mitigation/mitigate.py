@@ -1,56 +1,82 @@
-"""Mitigation for whole QNodes and fitted models."""
+"""Mitigation for whole QNodes, layers, kernels and fitted models."""
 
 import copy
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Any, TypeVar
 
 import numpy as np
 import pennylane as qml
+import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import shuffle
 
+from qdiff._limits import check_choice
 from qdiff._parallel import blocks
 from qdiff._seeding import Seed, make_rng
-from qdiff.devices import Backend
-from qdiff.diffusion.mitigation.backend import noisy_device
+from qdiff.devices import Backend, RowDevice
+from qdiff.diffusion.mitigation.backend import NoisyDevice, TooWideError, noisy_device
 from qdiff.diffusion.mitigation.device import MitigatedDevice
+from qdiff.diffusion.mitigation.expval.device import MitigatedExpvalDevice
+from qdiff.diffusion.mitigation.expval.family import noisy_row_device
+from qdiff.diffusion.mitigation.expval.learner import ITERATIONS, METHODS, schedule_of
+from qdiff.diffusion.mitigation.expval.planning import Allowance, RequestRecorder, plan_and_learn
 from qdiff.diffusion.mitigation.mitigator import Mitigator
-from qdiff.diffusion.mitigation.recording import Recorder
+from qdiff.diffusion.mitigation.options import MitigatorOptions
+from qdiff.diffusion.mitigation.recording import MOST_EXAMPLES, Recorder, record
+from qdiff.storage import Storable
 
-Target = TypeVar("Target", bound=qml.QNode | BaseEstimator)
+Target = TypeVar("Target", bound=qml.QNode | BaseEstimator | torch.nn.Module)
 
 _ROWS_AT_ONCE = 128
 _ENOUGH_CIRCUITS = 4096
+_ENOUGH_EXAMPLES = 64  # for expectations, whose model needs no more than its known circuits
 
 
 def mitigate(
     target: Target,
     examples: ArrayLike,
     *,
+    method: str = "auto",
+    overhead: float = 2.0,
+    gains: Sequence[int] | None = None,
     fixed: Mapping[str, object] | None = None,
     random_state: Seed = None,
-    **options: object,
+    **options: Any,
 ) -> Target:
-    """A copy of a QNode or a fitted model, whose results are mitigated.
+    """A copy of a QNode, a layer, a kernel or a fitted model, whose results are mitigated.
 
-    The noise is that of the target's backend, which must be ``qdiff.ibm`` (a fake or a real
-    processor) or ``qdiff.trajectory``. Nothing is sent to it until the copy is used, unless
-    ``calibration_circuits`` is set. The copy gives no gradients. :func:`intervals` gives its
-    error bars, and flags circuits with other gates or angles than the examples gave.
+    The target's backend must be ``qdiff.ibm`` (a fake or a real processor), or ``qdiff.trajectory``
+    or ``qdiff.pauli`` with a noise. The copy is differentiable by parameter shift, and
+    :func:`intervals` gives its error bars and flags. Known circuits run during this call, and
+    :func:`~qdiff.dry_run` prices them.
 
     Parameters
     ----------
-    target : QNode, FidelityKernel, or a fitted qdiff estimator, alone or in a pipeline
-        If it is mitigated already, the copy gets a new mitigator in place of that one.
+    target : QNode, torch module with one ReuploadingLayer, kernel, or fitted qdiff estimator
+        An estimator may be in a pipeline. If the target is mitigated already, the copy gets a new
+        mitigator in place of that one.
     examples : array-like
         Typical values of the QNode's first argument, one a row; or the model's training rows.
+    method : {"auto", "counts", "diffusion", "readout", "zne", "zne-linear", "clifford"}
+        ``"counts"`` is :class:`Mitigator`, which takes up to 8 wires and runs nothing beforehand.
+        The others are those of :class:`ExpvalMitigator`, for any width. ``"auto"`` takes
+        ``"counts"`` where it can, but ``"diffusion"`` for a torch module or with ``gains``.
+    overhead : float, default=2.0
+        Known circuits and folds take at most this many times the shots of one run of the
+        examples, in addition to those.
+    gains : sequence of int, optional
+        The odd factors by which gates are folded. By default ``(1, 3)`` for extrapolation and for
+        circuits too deep to simulate, and else ``(1,)``.
     fixed : mapping, optional
         Values for the QNode's other arguments, by name.
     random_state : int or Generator, optional
         By default the model's own.
     **options
-        The keyword parameters of :class:`Mitigator`.
+        The keyword parameters of :class:`Mitigator`. Of those, the other methods read
+        ``iterations``, ``progress`` and ``calibration_circuits``, the number of known circuits.
 
     Examples
     --------
@@ -65,38 +91,91 @@ def mitigate(
     >>> print(low < np.cos(1.0) < high, flagged)
     True False
     """
+    check_choice("method", method, ("auto", "counts", *METHODS))
+    if unknown := options.keys() - {field.name for field in fields(MitigatorOptions)}:
+        raise TypeError(f"mitigate has no option {min(unknown)!r}.")
+    if method == "counts" and gains is not None:
+        raise ValueError("Counts are mitigated at one gain. Leave out gains, or the method.")
+    allowance = Allowance(overhead, gains, options.get("calibration_circuits"))
+    allowance.check(method)
     if random_state is None:
         random_state = copy.deepcopy(getattr(target, "random_state", None))
     rng = make_rng(random_state)
+    backend = _backend_of(target)
+    if isinstance(backend, MitigatedDevice | MitigatedExpvalDevice):
+        backend = backend.backend
+    device = noisy_row_device(backend, rng)
+    if backend == "least_busy":  # by now another processor may be the least busy
+        backend = device.backend.name
 
-    def mitigated_device(backend: Backend, recorder: Recorder) -> MitigatedDevice:
-        mitigator = Mitigator.from_recorder(recorder, random_state=random_state, **options)
-        if backend == "least_busy":  # by now another processor may be the least busy
-            backend = recorder.device.backend.name  # type: ignore[attr-defined]
-        return MitigatedDevice(backend, mitigator, rng)
+    # The weights of a layer are yet to be trained, and a model of counts knows only its examples.
+    may_count = gains is None and not isinstance(target, torch.nn.Module)
+    if method == "counts" or (method == "auto" and may_count and isinstance(device, NoisyDevice)):
+        with suppress(*[TooWideError] * (method == "auto")):
+            counts = Recorder(noisy_device(device, rng))
+            _run_examples(target, counts, examples, fixed or {}, _ENOUGH_CIRCUITS)
+            mitigator = Mitigator.from_recorder(counts, random_state=random_state, **options)
+            return _with_backend(target, MitigatedDevice(backend, mitigator, rng))
 
+    method = "diffusion" if method == "auto" else method
+    schedule = schedule_of(options.get("iterations", ITERATIONS), options.get("progress", True))
+    recorder = RequestRecorder(device)
+    _run_examples(target, recorder, examples, fixed or {}, _ENOUGH_EXAMPLES)
+    recipes = plan_and_learn(recorder, method, allowance, schedule, rng)
+    return _with_backend(target, MitigatedExpvalDevice(backend, method, recipes, rng))
+
+
+def _run_examples(
+    target: Any,
+    recorder: Recorder | RequestRecorder,
+    examples: ArrayLike,
+    fixed: Mapping[str, object],
+    enough: int,
+) -> None:
     if isinstance(target, qml.QNode):
-        backend = _unmitigated(target.device)
-        recorder = Recorder(noisy_device(backend, rng))
-        recorder.record(target, examples, fixed or {})
-        device = mitigated_device(backend, recorder)
-        return target.update(device=device, diff_method="parameter-shift")
-    name = _backend_parameter(target)
-    own = target.get_params()[name]
-    backend = _unmitigated(own)
-    recorder = Recorder(noisy_device(backend, rng))
-    model = copy.deepcopy(target, {id(own): own}).set_params(**{name: recorder})
+        record(recorder, target, examples, fixed, min(enough, MOST_EXAMPLES))
+        return
+    model = _with_backend(target, recorder)
+    if isinstance(model, torch.nn.Module):
+        examples = torch.as_tensor(examples).to(next(model.parameters()))
     # Rows go in a block at a time, since a kernel method makes many circuits of each.
     rows, use = shuffle(examples, random_state=0), getattr(model, "predict", model)
     for block in blocks(np.shape(rows)[0], _ROWS_AT_ONCE):
-        use(rows[block])
-        if recorder.n_rows >= _ENOUGH_CIRCUITS:
+        with torch.no_grad():
+            use(rows[block])
+        if recorder.n_rows >= enough:
             break
-    return model.set_params(**{name: mitigated_device(backend, recorder)})
 
 
-def _unmitigated(backend: Backend) -> Backend:
-    return backend.backend if isinstance(backend, MitigatedDevice) else backend
+def _backend_of(target: Any) -> Backend:
+    if isinstance(target, qml.QNode):
+        return target.device
+    if isinstance(target, torch.nn.Module):
+        return _layer_of(target).backend
+    name = _backend_parameter(target)
+    return target.get_params()[name]
+
+
+def _with_backend(target: Any, device: RowDevice) -> Any:
+    if isinstance(target, qml.QNode):
+        return target.update(device=device, diff_method="parameter-shift")
+    own = _backend_of(target)
+    model = copy.deepcopy(target, {id(own): own})
+    if isinstance(model, torch.nn.Module):
+        _layer_of(model).backend = device
+        return model
+    return model.set_params(**{_backend_parameter(model): device})
+
+
+def _layer_of(module: torch.nn.Module) -> Any:
+    layers = [part for part in module.modules() if isinstance(part, Storable)]
+    layers = [layer for layer in layers if hasattr(layer, "backend")]
+    if len(layers) != 1:
+        raise TypeError(
+            f"mitigate takes a torch module with one ReuploadingLayer, and this has {len(layers)}. "
+            "Mitigate each layer by itself."
+        )
+    return layers[0]
 
 
 def _backend_parameter(model: BaseEstimator) -> str:
@@ -104,7 +183,7 @@ def _backend_parameter(model: BaseEstimator) -> str:
     names = [name for name in parameters if name.rpartition("__")[2] == "backend"]
     if len(names) != 1 or hasattr(model, "best_estimator_"):
         raise TypeError(
-            "mitigate takes a QNode, a FidelityKernel, or one fitted qdiff estimator, alone or in "
+            "mitigate takes a QNode, a layer, a kernel, or one fitted qdiff estimator, alone or in "
             f"a pipeline; got a {type(model).__name__}. Of a search, pass its best_estimator_."
         )
     return names[0]

@@ -21,7 +21,7 @@ from qdiff.diffusion.mitigation.estimate import Estimate
 from qdiff.diffusion.mitigation.learner import Known, learn
 from qdiff.diffusion.mitigation.model import FamilyModel
 from qdiff.diffusion.mitigation.options import MitigatorOptions, check_options, sampler_of
-from qdiff.diffusion.mitigation.recording import Recorder
+from qdiff.diffusion.mitigation.recording import Recorder, record
 from qdiff.noise import Noise
 from qdiff.storage import Storable, schema
 
@@ -123,7 +123,7 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
         known : pair of inputs and counts, optional
             A few inputs that the processor has run, and their counts as `estimate` takes them;
             with several bases, a list of those. Their answers, which simulation gives, tighten
-            the noise model.
+            the noise model. From four on, their errors also set the width of the intervals.
         bit_order : {"pennylane", "qiskit"}, optional
             That of the known counts.
         """
@@ -198,7 +198,7 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
             raise TypeError(f"circuit must be a QNode or a quantum function; got {circuit!r}.")
         if isinstance(circuit, qml.QNode):
             recorder = Recorder(device, circuit.device.wires, as_written=True)
-            recorder.record(circuit, examples, {})
+            record(recorder, circuit, examples, {})
             return recorder
 
         def measured(x: object) -> object:
@@ -206,7 +206,7 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
             return qml.counts() if results is None else results
 
         recorder = Recorder(device, as_written=True)
-        recorder.record(qml.QNode(measured, recorder, shots=1), examples, {})
+        record(recorder, qml.QNode(measured, recorder, shots=1), examples, {})
         for family in recorder.families.values():
             family.shots = {None}  # that one shot only let the function return counts
         return recorder

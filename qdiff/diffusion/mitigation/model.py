@@ -4,7 +4,7 @@ import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from qdiff.diffusion.mitigation.estimate import Estimate
 from qdiff.diffusion.mitigation.narrow import NarrowDirections
 from qdiff.diffusion.mitigation.pairs import Angles, Pairs, Region
 from qdiff.diffusion.mitigation.regression import LinearMap
+from qdiff.diffusion.mitigation.widths import Widths
 from qdiff.diffusion.novelty import Novelty
 from qdiff.diffusion.score.conditional import Examples, Sampler, draw_conditional, train_conditional
 from qdiff.diffusion.score.network import ScoreNetwork
@@ -117,8 +118,10 @@ class FamilyModel(Storable):
     model: CountsModel | None = None
     region: Region | None = None
     losses: list[float] = field(default_factory=list)
+    widths: Widths | None = None
 
-    _schema = schema("wires", "axes", "qubits", "flips", "model", "region", "losses")
+    _schema = schema("wires", "axes", "qubits", "flips", "model", "region", "losses", "widths")
+    _if_missing: ClassVar = {"widths": None}
 
     def estimate(self, counts: Table, sampler: Sampler, angles: Angles | None = None) -> Estimate:
         """Mitigate each row of ``counts`` by itself. Its ``angles``, if known, can only flag it."""
@@ -144,6 +147,8 @@ class FamilyModel(Storable):
             probabilities, draws = self.model.posterior(
                 frequencies[rows], shots[rows], sampler, is_in_family=angles is not None
             )
+            if self.widths is not None:
+                draws = self.widths.apply(probabilities, draws)
             estimate.probabilities[rows], estimate.flagged[rows] = probabilities, False
             # All rows were drawn from the same noise, which must not pass for a correlation.
             for row, drawn in zip(rows, draws.swapaxes(0, 1), strict=True):

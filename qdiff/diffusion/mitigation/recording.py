@@ -13,14 +13,15 @@ from pennylane.wires import Wires
 from qdiff._arrays import Floats, is_tensor
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit, Instruction
+from qdiff.circuits.operators import PLAIN_GATES
 from qdiff.circuits.outcomes import Distribution
 from qdiff.circuits.quantities import Basis
 from qdiff.circuits.request import Request
 from qdiff.devices import RowDevice
-from qdiff.diffusion.mitigation.backend import NoisyDevice, as_outcomes, check_width
+from qdiff.diffusion.mitigation.backend import NoisyDevice, TooWideError, as_outcomes, check_width
 
 MAX_FAMILIES = 32
-_MOST_EXAMPLES = 2048
+MOST_EXAMPLES = 2048
 
 
 @dataclass
@@ -68,7 +69,7 @@ class Recorder(RowDevice):
                 family.blocks.append(request.angles)
                 family.shots.add(request.shots)
             if len(self.families) > MAX_FAMILIES:
-                raise ValueError(
+                raise TooWideError(
                     f"Each circuit structure and measurement basis needs a model of its own, and "
                     f"these examples have more than {MAX_FAMILIES}. Measure fewer bases, and let "
                     "the input set only the angles of gates."
@@ -79,19 +80,26 @@ class Recorder(RowDevice):
                 as_outcomes(np.full((request.n_rows, size), 1 / size), request) for size in sizes
             ]
 
-    def record(self, qnode: qml.QNode, examples: ArrayLike, fixed: Mapping[str, object]) -> None:
-        """Call ``qnode`` on this device, with each row of ``examples`` and ``fixed`` arguments."""
-        rows = examples.detach() if is_tensor(examples) else np.asarray(examples)
-        if rows.ndim == 0 or len(rows) == 0:
-            raise ValueError(
-                "examples must hold values of the circuit's argument, one a row; got shape "
-                f"{tuple(rows.shape)}."
-            )
-        if len(rows) > _MOST_EXAMPLES:
-            rows = rows[np.random.default_rng(0).choice(len(rows), _MOST_EXAMPLES, replace=False)]
-        probe = qnode.update(device=self, diff_method=None)
-        for row in rows:
-            probe(row, **fixed)
+
+def record(
+    recorder: RowDevice,
+    qnode: qml.QNode,
+    examples: ArrayLike,
+    fixed: Mapping[str, object],
+    most: int = MOST_EXAMPLES,
+) -> None:
+    """Call ``qnode`` on ``recorder``, with rows of ``examples`` and the ``fixed`` arguments."""
+    rows = examples.detach() if is_tensor(examples) else np.asarray(examples)
+    if rows.ndim == 0 or len(rows) == 0:
+        raise ValueError(
+            "examples must hold values of the circuit's argument, one a row; got shape "
+            f"{tuple(rows.shape)}."
+        )
+    if len(rows) > most:
+        rows = rows[np.random.default_rng(0).choice(len(rows), most, replace=False)]
+    probe = qnode.update(device=recorder, diff_method=None)
+    for row in rows:
+        probe(row, **fixed)
 
 
 @lru_cache(maxsize=256)
@@ -103,9 +111,17 @@ def describe(circuit: Circuit, basis: Basis) -> str:
     gates = [*circuit.gates, *(Instruction(op, None) for op in basis.gates)]
     in_cone = set(map(id, Circuit(circuit.labels, tuple(gates)).light_cone(basis.wires)))
     lines = [f"wires {' '.join(map(str, circuit.labels))}"]
+    actions: dict[type | int, str] = {}  # plain gates of one kind all act alike
     for gate in gates:
         angle = "" if gate.column is None else f"(angle {gate.column})"
-        action = _entries(gate) if id(gate) in in_cone else ""
+        kind = (
+            type(gate.op)
+            if type(gate.op) in PLAIN_GATES and (angle or not gate.op.data)
+            else id(gate)
+        )
+        if id(gate) in in_cone and kind not in actions:
+            actions[kind] = _entries(gate)
+        action = actions[kind] if id(gate) in in_cone else ""
         lines.append(f"{gate.op.name}{angle} on {_numbers(gate.op.wires)}: {action}")
     return "\n".join([*lines, f"measure {basis.axes} on {_numbers(basis.wires)}"])
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from qdiff._arrays import Floats
 from qdiff.diffusion.score.loss import score_matching_loss
 from qdiff.diffusion.score.ornstein_uhlenbeck import OrnsteinUhlenbeck
-from qdiff.diffusion.score.solvers import Solver, last, wiener
+from qdiff.diffusion.score.solvers import Solver, last, probability_flow, wiener
 from qdiff.diffusion.score.training import Training, network_on, seeded
 
 _PROCESS = OrnsteinUhlenbeck()
@@ -87,6 +87,14 @@ def draw_conditional(
         _PROCESS, score, start.expand(-1, len(context), -1), _PROCESS.times(steps), brownian
     )
     return last(path).numpy(force=True)
+
+
+@torch.no_grad()
+def transport(network: nn.Module, contexts: Floats, start: Tensor, steps: int) -> Floats:
+    """Where the probability flow takes ``start``, of shape (points, 1, size), in each context."""
+    context = torch.tensor(contexts, dtype=torch.float32)
+    points, times = start.expand(-1, len(context), -1), _PROCESS.times(steps)
+    return last(probability_flow(_PROCESS, _PROCESS.score(network, context), points, times)).numpy()
 
 
 def white_draws(n_draws: int, size: int, seed: list[int]) -> Annotated[Floats, "draws 1 size"]:

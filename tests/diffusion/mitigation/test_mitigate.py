@@ -153,14 +153,16 @@ def test_a_function_must_run_the_same_circuits_each_time(mitigated):
         intervals(lambda: mitigated(INPUTS[: next(sizes)]))
 
 
-def test_gradients_are_refused(mitigated):
-    value = mitigated(torch.tensor(INPUTS[0], requires_grad=True))[0]
-    with pytest.raises(ValueError, match="has no gradient"):
-        value.backward()
-    with pytest.raises(ValueError, match="has no gradient"):
-        qml.grad(lambda x: mitigated(x)[0])(qml.numpy.array(INPUTS[0]))
-    with pytest.raises(ValueError, match="has no gradient"):
-        mitigated.update(diff_method="finite-diff")(qml.numpy.array(INPUTS[0]))
+def test_gradients_are_mitigated_too(qnode, mitigated):
+    def gradient(circuit):
+        x = torch.tensor(INPUTS, requires_grad=True)
+        circuit(x)[0].sum().backward()
+        return x.grad.numpy()
+
+    truth = gradient(EXACT)
+    assert rmse(gradient(mitigated), truth) < rmse(gradient(qnode), truth) / 3
+    by_autograd = qml.grad(lambda x: mitigated(x)[0])(qml.numpy.array(INPUTS[0]))
+    np.testing.assert_allclose(by_autograd, truth[0], atol=0.1)
 
 
 def test_counts_other_arguments_and_calibration_runs_on_a_fake():
