@@ -25,7 +25,7 @@ HEAVY_HEX = in_layers(read_graph(find_backend("fake_sherbrooke").coupling_map.ge
 WEIGHT_10 = ("XXXYYZZZZZ", (13, 29, 31, 9, 30, 8, 12, 17, 28, 32))
 Z_62 = ("Z", (62,))
 # For each peer, the coarsest of 1, 2, 3, 5 times a power of ten that is within 0.002.
-WEIGHT_10_CUTOFFS = {"paulistrings-rs": 1e-4, "propaq": 1e-4, "monoprop": 1e-4}
+WEIGHT_10_CUTOFFS = {"paulistrings-rs": 1e-4, "propaq": 2e-4, "monoprop": 2e-4}
 _n_idle_gates = itertools.count(1)
 
 
