@@ -5,7 +5,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Protocol
 
 import numpy as np
 
@@ -119,6 +119,13 @@ class Bits:
 
 
 Outcomes = Distribution | Bits
+
+
+class Statistics(Protocol):
+    """What numbers are read from: `Outcomes`, or anything that knows their means."""
+
+    def parities(self, words: Sequence[Sequence[int]]) -> np.ndarray: ...
+    def probabilities(self, positions: Sequence[int]) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pennylane.operation import Operator
 from qdiff._arrays import Floats
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import renumbered
-from qdiff.circuits.outcomes import Distribution, Outcomes
+from qdiff.circuits.outcomes import Distribution, Statistics
 from qdiff.engine.gates import Word
 
 _TO_Z = {"X": (qml.RY, -np.pi / 2), "Y": (qml.RX, np.pi / 2)}
@@ -125,7 +125,9 @@ class Quantities:
     def without_draws(self) -> "Quantities":
         return Quantities(self.words, self.tables) if self.draws else self
 
-    def numbers(self, outcomes: Sequence[Outcomes], n_rows: int) -> Annotated[Floats, "rows size"]:
+    def numbers(
+        self, outcomes: Sequence[Statistics], n_rows: int
+    ) -> Annotated[Floats, "rows size"]:
         """The rows of numbers, given what each of `bases` gave."""
         grouping = self._grouping
         means = np.empty((n_rows, len(self.words)))

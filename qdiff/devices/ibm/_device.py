@@ -30,8 +30,10 @@ from qdiff.devices.ibm._convert import keep_folds, takes_gate
 from qdiff.devices.ibm._cost import Cost
 from qdiff.devices.ibm._jobs import Job, pack
 from qdiff.devices.ibm._journal import Entry, Results
+from qdiff.devices.ibm._native import has_recorded_noise
 from qdiff.devices.ibm._options import Grouping, Options, check_options
 from qdiff.devices.ibm._placement import Placement, Processor, users_layout
+from qdiff.devices.ibm._propagation import can_propagate, propagate
 from qdiff.devices.ibm._pubs import PubMaker, Task
 from qdiff.devices.ibm._runs import has_older_run, run_in
 from qdiff.devices.ibm._runtime import Dispatcher
@@ -137,6 +139,9 @@ class IBMDevice(RowDevice):
 
     def run(self, requests: Sequence[Request]) -> Iterator[Sequence[Outcomes] | Expectations]:
         requests, maker = [self._with_shots(request) for request in requests], self._maker()
+        if (propagated := self._propagate(requests, maker)) is not None:
+            yield from propagated
+            return
         # A fake has no Estimator, but is priced as the processor that it stands for.
         is_priced = is_real(maker.backend) or is_dry_run()
         use_estimator = is_priced and maker.options.resilience_level is not None
@@ -234,6 +239,24 @@ class IBMDevice(RowDevice):
         dispatcher = Dispatcher(maker.backend, maker.options, budget, self.spent, pin)
         results = dispatcher.run(jobs, entries)
         self._placement.update(maker.placement)
+        return results
+
+    def _propagate(self, requests: Sequence[Request], maker: PubMaker) -> list[Expectations] | None:
+        """A wide fake's results, charged as the jobs they stand for. None if it must sample."""
+        is_local = has_recorded_noise(maker.backend) and not is_dry_run()
+        if not (is_local and all(map(can_propagate, requests))):
+            return None
+        results = []
+        for request in requests:
+            circuits = [maker.transpile(request.circuit, basis) for basis in request.bases]
+            if (result := propagate(request, circuits, self._rng)) is None:
+                return None
+            results.append(result)
+        pubs = [maker.pub(*item) for item in _pubs.blank_rows(requests).items()]
+        costs = [job.cost for job in pack(pubs)]
+        budget_in_force(self.own_options, is_real=False).spend(costs)
+        for cost in costs:
+            self.spent.add(cost)
         return results
 
     def _simulate(self, jobs: list[Job], entries: list[Entry], backend: BackendV2) -> list[Results]:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
 from qiskit.primitives import BitArray, DataBin, PrimitiveJob, PrimitiveResult, SamplerPubResult
@@ -24,13 +25,15 @@ from qdiff._arrays import Floats, Integers
 from qdiff._limits import require_memory
 from qdiff._parallel import blocks
 from qdiff._seeding import draw_seed
+from qdiff.devices.ibm._mps import MOST_CUT_GATES, ChainSampler
 from qdiff.devices.ibm._native import qubits_in_use, qubits_of, split_measurements
 from qdiff.devices.ibm._transpile import calibration_key
-from qdiff.noise.description import coherence_times
+from qdiff.noise.description import Noise, coherence_times
 from qdiff.noise.simulation import waits
 
 # Up to here, one density matrix costs Aer less than a state vector for each of some 1,000 shots.
-_MAX_DENSITY_QUBITS = 10
+MAX_DENSITY_QUBITS = 10
+_MAX_STATE_QUBITS = 16  # past which a state for each shot takes minutes a row
 _ROWS_AT_ONCE = 1024
 
 Gates = frozenset[tuple[str, tuple[int, ...]]]
@@ -62,27 +65,58 @@ class FakeSampler(SamplerV2):
     def _sample(self, pub: SamplerPub) -> SamplerPubResult:
         circuit = pub.circuit
         angles = pub.parameter_values.as_array(circuit.parameters)
+        packed = np.empty((len(angles), pub.shots, -(-circuit.num_clbits // 8)), np.uint8)
         gates, measured = split_measurements(circuit)
-        used = frozenset((g.name, qubits_of(g, gates)) for g in gates.data if not g.is_directive())
         width = len(qubits_in_use(gates, measured))
-        require_memory(16 * 2.0**width, f"A fake run on {width} qubits", "Use fewer wires.")
+        if chain := self._chain(circuit, width):
+            for row, values in zip(packed, angles, strict=True):
+                bits = chain.sample(values, pub.shots, self._rng)
+                row[:] = np.packbits(bits, axis=1, bitorder="little")[:, ::-1]
+        else:
+            self._fill(packed, angles, gates, measured, width <= MAX_DENSITY_QUBITS)
+        data = {circuit.cregs[0].name: BitArray(packed, len(measured))}
+        return SamplerPubResult(DataBin(**data, shape=pub.shape))
+
+    def _chain(self, circuit: QuantumCircuit, width: int) -> ChainSampler | None:
+        """The sampler for a wide and shallow circuit, or None where a whole state will do."""
+        if width <= _MAX_STATE_QUBITS:
+            return None
+        chain = ChainSampler(circuit, Noise.from_backend(self.backend(), idle=True))
+        if chain.cut_gates <= MOST_CUT_GATES:
+            return chain
+        require_memory(
+            16 * 2.0**width,
+            f"A fake's state of {width} qubits",
+            f"Nor will a matrix-product state do: {chain.cut_gates} two-qubit gates cross one of "
+            f"its links, and the limit is {MOST_CUT_GATES}. Use fewer layers or wires, or measure "
+            "expectations of local observables.",
+        )
+        return None
+
+    def _fill(
+        self,
+        packed: NDArray[np.uint8],
+        angles: Floats,
+        gates: QuantumCircuit,
+        measured: list[int],
+        is_narrow: bool,
+    ) -> None:
+        """Sample each row from a density matrix if it ``is_narrow``, and else shot by shot."""
+        _, shots, n_bytes = packed.shape
+        used = frozenset((g.name, qubits_of(g, gates)) for g in gates.data if not g.is_directive())
         simulator, flips = _pruned(self.backend(), self._calibration, used)
-        gates, is_narrow = _with_waits(gates, self.backend().target), width <= _MAX_DENSITY_QUBITS
+        gates = _with_waits(gates, self.backend().target)
         if is_narrow:
             gates.save_probabilities(measured)
         else:
             gates.measure(measured, range(len(measured)))
-        n_bytes = (len(measured) + 7) // 8
-        packed = np.empty((len(angles), pub.shots, n_bytes), np.uint8)
         # Within one run, Aer seeds the shots of successive rows from ranges that can overlap.
         for rows in blocks(len(angles), _ROWS_AT_ONCE if is_narrow else 1):
-            run = ("density_matrix", 1) if is_narrow else ("statevector", pub.shots)
+            run = ("density_matrix", 1) if is_narrow else ("statevector", shots)
             results = self._simulate(simulator, angles[rows], gates, *run)
             for row, data in zip(packed[rows], results, strict=True):
-                outcomes = self._read_out(self._shots(data, pub.shots), flips[measured])
+                outcomes = self._read_out(self._shots(data, shots), flips[measured])
                 row[:] = outcomes.astype(">u8")[:, None].view(np.uint8)[:, -n_bytes:]
-        data = {circuit.cregs[0].name: BitArray(packed, len(measured))}
-        return SamplerPubResult(DataBin(**data, shape=pub.shape))
 
     def _simulate(
         self,

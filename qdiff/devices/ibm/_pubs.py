@@ -1,6 +1,7 @@
 """From a call's requests to PUBs, and from their results back to each request's outcomes."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -62,6 +63,14 @@ def rows_by_task(
     return {task: np.concatenate(parts, dtype=float) for task, parts in groups.items()}
 
 
+def blank_rows(requests: Sequence[Request]) -> dict[Task, np.ndarray]:
+    """The shapes of the Sampler's `rows_by_task`, in no memory, for their cost alone."""
+    counts: Counter[Task] = Counter()
+    for request in requests:
+        counts.update(dict.fromkeys(tasks_of(request, use_estimator=False), request.n_rows))
+    return {task: np.broadcast_to(0.0, (n, task.circuit.n_columns)) for task, n in counts.items()}
+
+
 @dataclass
 class PubMaker:
     """Makes PUBs for ``backend``. On a real one, ``placement`` holds and gains their qubits."""
@@ -98,7 +107,8 @@ class PubMaker:
             if share_of_a_job(load) <= _jobs.MAX_EXECUTIONS:
                 break
         layout = self._layout(task.circuit)
-        return Pub(primitive, circuit, angles.repeat(repeats, axis=0), shots, load, layout, words)
+        rows = angles.repeat(repeats, axis=0) if repeats > 1 else angles
+        return Pub(primitive, circuit, rows, shots, load, layout, words)
 
     def transpile(self, circuit: Circuit, basis: Basis) -> Transpiled:
         backend, calibration, level = (

@@ -10,6 +10,7 @@ from qdiff.noise.simulation._steps import (
     noise_wires,
     noisy_steps,
 )
+from qdiff.noise.simulation._transfer import pauli_chances
 from qdiff.noise.simulation._unravel import Paths, as_states, unravel
 from qdiff.noise.simulation._unraveling import Unraveling
 
@@ -25,6 +26,7 @@ __all__ = [
     "measurement_steps",
     "noise_wires",
     "noisy_steps",
+    "pauli_chances",
     "scheduled",
     "unravel",
     "waits",

@@ -261,7 +261,7 @@ def ladder(x):
 
 @pytest.mark.parametrize("density_qubits", [10, 0], ids=["density", "shot by shot"])
 def test_a_pruned_fake_has_the_stock_fakes_noise(submitted, monkeypatch, density_qubits):
-    monkeypatch.setattr(_fakes, "_MAX_DENSITY_QUBITS", density_qubits)
+    monkeypatch.setattr(_fakes, "MAX_DENSITY_QUBITS", density_qubits)
     shots = 60_000 if density_qubits else 8_000
     ours = qml.QNode(ladder, ibm("fake_manila", 3, layout=[4, 3, 2]), shots=shots)(0.4)
     native, angles, _ = submitted[0][0]

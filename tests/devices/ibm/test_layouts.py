@@ -120,7 +120,7 @@ def test_fractional_gates_take_any_angle(made):
 
 @pytest.mark.parametrize("density_qubits", [10, 0], ids=["density", "shot by shot"])
 def test_idle_qubits_decay_as_in_a_circuit_that_qiskit_schedules(density_qubits, made, monkeypatch):
-    monkeypatch.setattr(_fakes, "_MAX_DENSITY_QUBITS", density_qubits)
+    monkeypatch.setattr(_fakes, "MAX_DENSITY_QUBITS", density_qubits)
 
     def circuit():
         qml.RY(2.2, 0), qml.Barrier()

@@ -1,0 +1,190 @@
+"""Models and kernels on the best qubits of IBM's fakes, and circuits whose idle qubits decay.
+Aer runs the transpiled circuit after Qiskit has scheduled it, under the noise of the qubits in use.
+Its matrix-product state draws each shot's errors anew, where qdiff's shots share 32 patterns.
+"""
+
+import time
+from functools import partial
+
+import networkx as nx
+import numpy as np
+import pennylane as qml
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Delay, ParameterVector
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, RelaxationNoisePass
+from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
+from sklearn.datasets import make_friedman1
+
+from benchmarks.harness import Figure, Timing, seconds
+from benchmarks.race import race
+from qdiff import CovariantMap, FidelityKernel, Noise, QuantumRegressor, dry_run
+from qdiff._graphs import in_layers
+from qdiff.noise import Patch, best_qubits, find_backend
+
+WIRES, SHOTS = 100, 1000
+
+
+def run():
+    yield from map(overlap_circuit, ["fake_fez", "fake_marrakesh"])
+    yield from regressor()
+    yield idle_decay(8, 64)
+    yield from wide_fake()
+
+
+def overlap_circuit(name):
+    backend, feature_map = find_backend(name), CovariantMap.from_backend(name, WIRES)
+    with dry_run() as cost:
+        FidelityKernel(feature_map, backend=name, shots=1)(np.eye(2, 2 * WIRES))
+    written, angles = QuantumCircuit(WIRES), iter(ParameterVector("a", 2 * WIRES))
+    for edges in feature_map.edges, feature_map.edges[::-1]:
+        for wire in range(WIRES):
+            written.ry(next(angles), wire)
+        written.cz(*zip(*edges, strict=True))
+    theirs = transpile(written, backend, seed_transpiler=0).depth(lambda gate: gate.name == "cz")
+    return Figure(
+        f"Two-qubit depth of a covariant overlap circuit, {WIRES} qubits on {name}",
+        f"{cost.two_qubit_depth}, against {theirs} by Qiskit's transpiler alone",
+    )
+
+
+def regressor():
+    X, y = make_friedman1(1500, noise=1.0, random_state=0)
+    train, test = (X[:1000], y[:1000]), (X[1000:], y[1000:])
+
+    def epoch(n_qubits, **settings):
+        model = QuantumRegressor(n_qubits, early_stopping=False, random_state=0, **settings)
+        short, long = (seconds(partial(_fit, model, n, *train)) for n in (1, 11))
+        return (long - short) / 10
+
+    job = f"Parameter-shift epoch on Friedman 1, 1,000 rows, 3 layers, {WIRES} qubits of fake_fez"
+    wide, narrow = epoch(WIRES, edges="fake_fez"), epoch(4)
+    yield Timing(job, "estimator", wide, references={"4 qubits": narrow})
+    model = QuantumRegressor(WIRES, edges="fake_fez", random_state=0).fit(*train)
+    exact = model.score(*test)
+    model.set_params(backend="fake_fez", shots=SHOTS)
+    yield Figure(
+        "That regressor's test R², after a fit with defaults",
+        f"{exact:.3f}; on fake_fez with {SHOTS:,} shots, unmitigated, {model.score(*test):.3f}",
+    )
+    job = f"Its prediction of 500 rows on fake_fez, {SHOTS:,} shots"
+    yield Timing(job, "estimator", seconds(lambda: model.predict(test[0])))
+
+
+def _fit(model, epochs, X, y):
+    model.set_params(max_iter=epochs).fit(X, y)
+
+
+def native_layers(angles, edges, rotate, entangle):
+    """Gates that IBM's processors have, so that both sides run the same ones."""
+    for layer, row in enumerate(angles):
+        for pair in edges if layer else ():
+            entangle(pair)
+        for wire, angle in enumerate(row):
+            rotate(angle, wire)
+
+
+def for_pennylane(angles, edges):
+    def rotate(angle, wire):
+        qml.SX(wire), qml.RZ(angle, wire), qml.SX(wire)
+
+    native_layers(np.moveaxis(angles, 0, -1), edges, rotate, qml.CZ)
+
+
+def for_aer(n_layers, patch):
+    """The scheduled circuit on wires 0 to n − 1, its symbols, and its noise."""
+    backend, n_wires = find_backend("fake_fez"), len(patch.qubits)
+    symbols, circuit = ParameterVector("a", n_layers * n_wires), QuantumCircuit(n_wires)
+
+    def rotate(angle, wire):
+        circuit.sx(wire), circuit.rz(angle, wire), circuit.sx(wire)
+
+    rows = [symbols[k : k + n_wires] for k in range(0, len(symbols), n_wires)]
+    native_layers(rows, in_layers(patch.edges), rotate, lambda pair: circuit.cz(*pair))
+    placed = transpile(
+        circuit,
+        backend,
+        initial_layout=patch.qubits,
+        optimization_level=0,
+        scheduling_method="alap",
+    )
+    wire_of, compact = {qubit: k for k, qubit in enumerate(patch.qubits)}, QuantumCircuit(n_wires)
+    for gate in placed.data:
+        qubits = [placed.find_bit(qubit).index for qubit in gate.qubits]
+        if qubits[0] in wire_of:
+            compact.append(gate.operation, [wire_of[qubit] for qubit in qubits])
+    times = [backend.qubit_properties(qubit) for qubit in patch.qubits]
+    t1s, t2s = [each.t1 for each in times], [min(each.t2, 2 * each.t1) for each in times]
+    relaxed = RelaxationNoisePass(t1s, t2s, backend.dt, op_types=[Delay])(compact)
+    model = NoiseModel(["rz", "sx", "cz"])
+    for name, qubits, error in basic_device_gate_errors(backend.properties()):
+        if name in ("sx", "cz") and wire_of.keys() >= set(qubits):
+            model.add_quantum_error(error, name, [wire_of[qubit] for qubit in qubits])
+    for (qubit,), error in basic_device_readout_errors(backend.properties()):
+        if qubit in wire_of:
+            model.add_readout_error(error, [wire_of[qubit]])
+    return relaxed, symbols, model
+
+
+def bindings(symbols, angles):
+    return [dict(zip(symbols, angles.reshape(len(angles), -1).T.tolist(), strict=True))]
+
+
+def idle_decay(n_wires, n_rows, n_layers=4):
+    patch = best_qubits("fake_fez", n_wires)
+    angles = np.random.default_rng(0).normal(size=(n_rows, n_layers, n_wires))
+    noise = Noise(
+        **Noise.from_backend("fake_fez", patch.qubits, idle=True).to_dict() | {"readout": 0}
+    )
+
+    @qml.qnode(qml.device("qdiff.trajectory", noise=noise))
+    def ours():
+        for_pennylane(angles, in_layers(patch.edges))
+        return qml.probs(wires=range(n_wires))
+
+    circuit, symbols, model = for_aer(n_layers, patch)
+    circuit.save_probabilities(range(n_wires)[::-1])
+    aer = AerSimulator(
+        method="density_matrix", noise_model=model, runtime_parameter_bind_enable=True
+    )
+
+    def theirs():
+        result = aer.run(circuit, parameter_binds=bindings(symbols, angles), shots=1).result()
+        return np.array([result.data(row)["probabilities"] for row in range(n_rows)])
+
+    job = f"Density matrices with idle decay, {n_wires} qubits of fake_fez, {n_rows} rows"
+    return race(job, "QNode", ours, {"Aer": theirs}, tolerance=1e-6)
+
+
+def along_a_chain(patch):
+    """In the chip's own order, Aer's matrix-product state takes seconds a shot."""
+    order = nx.spectral_ordering(nx.Graph(patch.edges), seed=0)
+    edges = tuple((order.index(a), order.index(b)) for a, b in patch.edges)
+    return Patch(tuple(patch.qubits[wire] for wire in order), edges)
+
+
+def wide_fake(n_layers=2, shots=200):
+    patch = along_a_chain(best_qubits("fake_fez", WIRES))
+    angles = np.random.default_rng(0).normal(size=(1, n_layers, WIRES))
+    device = qml.device("qdiff.ibm", wires=WIRES, backend="fake_fez", layout=patch.qubits, seed=0)
+
+    @qml.qnode(device, shots=shots)
+    def ours(measure):
+        for_pennylane(angles, patch.edges)
+        return measure()
+
+    circuit, symbols, model = for_aer(n_layers, patch)
+    circuit.measure_all()
+    aer = AerSimulator(method="matrix_product_state", noise_model=model, mps_lapack=True)
+    start = time.perf_counter()
+    result = aer.run(circuit, parameter_binds=bindings(symbols, angles), shots=shots, memory=True)
+    bits = np.array([list(map(int, text[::-1])) for text in result.result().get_memory(0)])
+    peer = {"Aer's matrix-product state": time.perf_counter() - start}
+    calls = {
+        "Every ⟨Z⟩": lambda: np.ravel(ours(lambda: [qml.expval(qml.Z(w)) for w in range(WIRES)])),
+        "Samples": lambda: 1 - 2 * ours(qml.sample)[0].mean(0),
+    }
+    for name, call in calls.items():
+        assert np.std(call() - (1 - 2 * bits.mean(0))) < 2 / np.sqrt(shots)
+        job = f"{name} of {WIRES} qubits on fake_fez, {n_layers} layers, {shots} shots"
+        yield Timing(job, "QNode", seconds(call), peer)
