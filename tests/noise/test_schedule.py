@@ -18,8 +18,9 @@ from qiskit_ibm_runtime.utils.noise_learner_result import LayerError, PauliLindb
 import qdiff
 from qdiff import Noise
 from qdiff.circuits.circuit import Circuit, Instruction
-from qdiff.noise.simulation import Channel, measurement_steps, noisy_steps
+from qdiff.noise.simulation import Channel, noisy_steps
 from qdiff.noise.simulation._density import DensityProgram
+from tests.cli.conftest import command, run_task  # noqa: F401
 
 EVEN = ([(0, 1), (2, 3)], {"X0": 0.02, "Y1 Z2": 0.05, "Z0 X1": 0.03, "Y3": 0.01})
 ODD = ([(2, 1)], {"Z0": 0.04, "X2X3": 0.06, "Y1": 0.02})
@@ -162,11 +163,30 @@ def test_the_steps_of_a_whole_circuit_give_the_device_s_results():
     steps = noisy_steps(Circuit((0, 1, 2, 3), gates), noise, range(4))
     channels = [step.action for step in steps if isinstance(step.action, Channel)]
     assert len(set(channels)) == len({channel.transfer.tobytes() for channel in channels})
-    steps += measurement_steps(noise, range(4), "Y")[1].steps
     angles = np.array([[op.data[0] for op in ops[:-1]]])
-    value = DensityProgram(4, steps, np.array([[3, 3, 0, 0]])).run(angles, {})
+    value = DensityProgram(4, steps, np.array([[3, 2, 0, 0]])).run(angles, {})
     expected = run(lambda: [*map(qml.apply, ops)], noise, lambda: qml.expval(qml.Z(0) @ qml.Y(1)))
     assert_allclose(value, expected, atol=1e-12)
+
+
+def test_pauli_propagation_meets_the_same_noise():
+    noise = Noise(0.01, 0.02, readout=0.03, idle=True, layers=[EVEN, ODD])
+
+    def circuit():
+        kicked(), qml.Barrier([0, 3]), qml.H(3)
+        return qml.probs(wires=range(4))
+
+    devices = (qml.device(name, noise=noise) for name in ("qdiff.pauli", "qdiff.trajectory"))
+    assert_allclose(*(qml.QNode(circuit, device)() for device in devices), atol=1e-12)
+
+
+def test_the_command_takes_both(run_task):  # noqa: F811
+    noise = "device_noise={damping:0.01,idle:true,layers:[[[[0,1]],{X0:0.01,Z0Z1:0.02}]]}"
+    run_task(
+        "task=regression", "qubits=2", "layers=2", "epochs=1", "backend=qdiff.trajectory", noise
+    )
+    expected = Noise(damping=0.01, idle=True, layers=[([(0, 1)], {"X0": 0.01, "Z0 Z1": 0.02})])
+    assert qdiff.load("run0/model.qdiff").backend.noise == expected
 
 
 def test_layers_are_read_from_operators_and_from_ibm_s_learner():

@@ -2,25 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 from numbers import Integral
-from typing import NamedTuple
 
 import numpy as np
 from pennylane.wires import Wires
 
 from qdiff._queuing import unrecorded
-from qdiff.circuits.circuit import Circuit, Instruction
-from qdiff.circuits.lowering import lower
-from qdiff.circuits.quantities import Basis
+from qdiff.circuits.circuit import Circuit
 from qdiff.noise.description import Noise
 from qdiff.noise.simulation._gate_noise import GateNoise, Step
 from qdiff.noise.simulation._schedule import scheduled
-
-
-class Measuring(NamedTuple):
-    """How one wire is read: the steps that turn an axis to Z, then P(1 | 0) and P(0 | 1)."""
-
-    steps: list[Step]
-    flips: tuple[float, float]
 
 
 @unrecorded()
@@ -43,6 +33,7 @@ def noisy_steps(circuit: Circuit, noise: Noise, qubits: Sequence[int]) -> list[S
     Examples
     --------
     >>> import pennylane as qml
+    >>> from qdiff.noise import Instruction
     >>> flip = Circuit((0, 1), (Instruction(qml.X(0), None),))
     >>> steps = noisy_steps(flip, Noise(damping=0.1, idle=True), [0, 1])
     >>> [(type(step.action).__name__, step.wires) for step in steps]
@@ -50,23 +41,6 @@ def noisy_steps(circuit: Circuit, noise: Noise, qubits: Sequence[int]) -> list[S
     """
     errors = GateNoise(noise, dict(enumerate(qubits)), may_drift=False)
     return list(errors.steps(scheduled(circuit, noise, qubits).gates))
-
-
-@unrecorded()
-def measurement_steps(noise: Noise, qubits: Sequence[int], axis: str) -> list[Measuring]:
-    """How each wire is measured along ``axis``. The change of basis is free of noise.
-
-    Examples
-    --------
-    >>> measurement_steps(Noise(readout=[0.1, 0.2]), [1], "Z")
-    [Measuring(steps=[], flips=(0.2, 0.2))]
-    """
-    flips = noise.on(qubits).readout_flips(len(qubits)).tolist()
-    turn = [Instruction(op, None) for op in Basis((0,), axis).rotations]
-    return [
-        Measuring([Step(gate, (wire,)) for op in turn for gate in lower(op, {0: wire})], (up, down))
-        for wire, (up, down) in enumerate(flips)
-    ]
 
 
 def noise_wires(noise: Noise, wires: Wires | None, labels: Sequence[Hashable]) -> tuple[int, ...]:

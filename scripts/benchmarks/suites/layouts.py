@@ -1,6 +1,7 @@
 """Models and kernels on the best qubits of IBM's fakes, and circuits whose idle qubits decay.
 Aer runs the transpiled circuit after Qiskit has scheduled it, under the noise of the qubits in use.
-Its matrix-product state draws each shot's errors anew, where qdiff's shots share 32 patterns.
+Its matrix-product state has its qubits in spectral order, and applies each shot's relaxation
+exactly, where qdiff's samples have it twirled.
 """
 
 import time
@@ -163,7 +164,7 @@ def along_a_chain(patch):
     return Patch(tuple(patch.qubits[wire] for wire in order), edges)
 
 
-def wide_fake(n_layers=2, shots=200):
+def wide_fake(n_layers=2, shots=20):
     patch = along_a_chain(best_qubits("fake_fez", WIRES))
     angles = np.random.default_rng(0).normal(size=(1, n_layers, WIRES))
     device = qml.device("qdiff.ibm", wires=WIRES, backend="fake_fez", layout=patch.qubits, seed=0)
@@ -188,3 +189,8 @@ def wide_fake(n_layers=2, shots=200):
         assert np.std(call() - (1 - 2 * bits.mean(0))) < 2 / np.sqrt(shots)
         job = f"{name} of {WIRES} qubits on fake_fez, {n_layers} layers, {shots} shots"
         yield Timing(job, "QNode", seconds(call), peer)
+    feature_map = CovariantMap.from_backend("fake_fez", WIRES)
+    kernel = FidelityKernel(feature_map, backend="fake_fez", shots=SHOTS, random_state=0)
+    rows = np.random.default_rng(0).normal(0, 0.03, (3, 2 * WIRES))
+    job = f"Covariant kernel of 3 pairs, {WIRES} qubits on fake_fez, {SHOTS:,} shots"
+    yield Timing(job, "kernel", seconds(lambda: kernel(rows)))
