@@ -6,7 +6,7 @@ defaults:
 
 backend: auto  # or a PennyLane device's name, fake_manila, ibm_..., least_busy
 shots: null  # null gives exact results
-device_noise: null  # of backend=qdiff.trajectory: {damping: 0.01, ...}, or a name such as fake_manila
+device_noise: null  # of qdiff.trajectory or qdiff.pauli: {damping: 0.01, ...}, or a name: fake_fez
 seed: 0
 n_jobs: null  # joblib workers, for the work that can be spread
 torch_device: cpu

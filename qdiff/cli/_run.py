@@ -13,6 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 from qdiff._limits import check_choice, check_count, check_shots
 from qdiff.cli._output import Metrics, Output
 
+_NOISY_SIMULATORS = ("qdiff.trajectory", "qdiff.pauli")
+
 
 def run_task(name: str, config: DictConfig, folder: Path) -> Metrics:
     """Run a task, leave its results in ``folder``, and return its metrics."""
@@ -33,19 +35,26 @@ def run_task(name: str, config: DictConfig, folder: Path) -> Metrics:
 
 
 def _with_noisy_device(config: DictConfig) -> DictConfig:
-    """A copy of the config whose backend is the trajectory device itself, with its noise."""
+    """A copy of the config whose backend is the simulator itself, with its noise."""
     values: Any = OmegaConf.to_container(config, resolve=True)
     given = values["device_noise"]
-    if config.backend != "qdiff.trajectory" or not isinstance(given, str | dict):
+    if config.backend not in _NOISY_SIMULATORS or not isinstance(given, str | dict):
         raise ValueError(
             "backend=qdiff.trajectory and device_noise go together. Give both, as in "
-            "'device_noise={damping:0.01}' or device_noise=fake_manila."
+            "'device_noise={damping:0.01}' or device_noise=fake_manila. qdiff.pauli takes it too."
         )
-    from qdiff.devices import TrajectoryDevice
-    from qdiff.noise import Noise
+    import pennylane as qml
 
-    noise = Noise.from_backend(given) if isinstance(given, str) else Noise(**given)
-    device = TrajectoryDevice(noise=noise, seed=config.seed)
+    from qdiff.noise import Noise, best_qubits
+
+    if isinstance(given, dict):
+        noise = Noise(**given)
+    else:
+        # Edges from the same processor are those of its best qubits, so the noise is theirs too.
+        width = values.get("qubits", values.get("n_qubits"))
+        is_placed = values.get("edges") == given and isinstance(width, int)
+        noise = Noise.from_backend(given, best_qubits(given, width).qubits if is_placed else None)
+    device = qml.device(config.backend, noise=noise, seed=config.seed)
     return DictConfig(values | {"backend": device}, flags={"allow_objects": True})
 
 

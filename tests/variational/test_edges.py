@@ -91,3 +91,10 @@ def test_a_warm_start_cannot_change_the_edges():
 def test_the_command_takes_edges(edges, run_task):  # noqa: F811
     run_task("task=regression", "qubits=3", "epochs=1", f"edges={edges}")
     assert qdiff.load("run0/model.qdiff").layer_.edges == ((0, 1), (1, 2))
+
+
+def test_the_command_gives_a_processor_s_edges_the_noise_of_their_qubits(run_task):  # noqa: F811
+    settings = "qubits=30", "edges=fake_fez", "backend=qdiff.pauli", "device_noise=fake_fez"
+    run_task("task=regression", "layers=2", "epochs=1", *settings)
+    noise = qdiff.Noise.from_backend("fake_fez", best_qubits("fake_fez", 30).qubits)
+    assert qdiff.load("run0/model.qdiff").backend.noise == noise
