@@ -53,6 +53,10 @@ def attempt() -> Iterator[None]:
         _attempts.set((*outer, undo))
         try:
             yield
+        except SystemExit as ending:
+            if not ending.code:
+                undo.pop_all()
+            raise
         finally:
             _attempts.set(outer)
         undo.pop_all()

@@ -124,9 +124,9 @@ def http_status(error: BaseException) -> int | None:
 def explained(error: Exception) -> str:
     """What IBM said, and the way out if it has refused the client's version of its API."""
     text = str(getattr(error, "message", error)).rstrip(". ") + "."
-    if http_status(error) == 410 or ("api" in text.lower() and "version" in text.lower()):
+    if http_status(error) == 410 or "version" in text.lower():
         text += (
-            " IBM no longer takes this client's API version. Upgrade it with: "
+            " If IBM no longer takes this client's API version, upgrade it: "
             'pip install "qiskit-ibm-runtime==0.49.*"'
         )
     return text

@@ -132,7 +132,8 @@ def _records(
         try:
             if (job := find(record)) is None:
                 return  # it never arrived
-            entry.update(job_id=job.job_id())
+            if not record["job_id"]:
+                entry.update(job_id=job.job_id())
             act(entry, job)
             state = patiently(job.status).lower()
         except RuntimeJobNotFound:

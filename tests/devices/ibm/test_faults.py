@@ -41,7 +41,9 @@ def test_more_than_five_jobs_a_minute_wait_their_turn(cloud, rotation, small_job
 
 @pytest.mark.filterwarnings("ignore:Job", "ignore:IBM refused")
 @pytest.mark.parametrize("mode", [{}, {"batch": True}, {"session": True}], ids=str)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(k, marks=pytest.mark.slow) for k in range(1, 10))]
+)
 def test_random_faults_everywhere(cloud, rotation, small_jobs, crash, mode, seed):
     rng = np.random.default_rng(seed)
     faults = [429, 500, 503, [504], Dropped(), [Dropped()], [KeyboardInterrupt()]]

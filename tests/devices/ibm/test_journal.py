@@ -44,9 +44,8 @@ def test_a_broken_run_resumes_once_and_says_so(cloud, three_calls, crash, finish
     assert not np.array_equal(three_calls(), broken)
 
 
-@pytest.mark.parametrize(
-    ("ending", "jobs"), [("", 2), pytest.param("1 / 0", 1, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("ending", "jobs"), [("", 2), ("1 / 0", 1)])
 def test_a_script_is_finished_unless_an_error_ends_it(cloud, script, rotation, ending, jobs):
     child = script(KILLED.format(fault="", angles=ANGLES.tolist()) + ending)
     assert child.returncode == bool(ending), child.stderr
@@ -112,6 +111,14 @@ def test_a_block_that_fails_is_free_when_it_runs_again(cloud, three_calls):
         before = three_calls()
         raise ZeroDivisionError
     assert np.array_equal(three_calls(), before) and len(cloud.jobs) == 3
+
+
+def test_a_block_that_exits_without_an_error_is_finished(cloud, rotation):
+    with pytest.raises(SystemExit), ibm_options(budget=20):
+        rotation()(0.0)
+        raise SystemExit(0)
+    rotation()(0.0)
+    assert len(cloud.jobs) == 2
 
 
 def test_other_angles_shots_layouts_or_options_are_other_jobs(cloud, rotation, crash):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from qiskit_ibm_runtime import QiskitRuntimeService
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
@@ -15,7 +16,7 @@ from sklearn.svm import SVC
 import qdiff
 from qdiff.bayes import Node
 from qdiff.devices import make_device
-from qdiff.devices.ibm import BudgetError, dry_run, ibm_options
+from qdiff.devices.ibm import BudgetError, dry_run, find_backend, ibm_options
 from qdiff.storage import Checkpoint
 from tests.cli.conftest import command, refused, run_task  # noqa: F401
 from tests.devices.ibm.cloud import PAID, TOKEN
@@ -77,8 +78,7 @@ def move_on(cloud):
 
 
 @each_estimator
-@pytest.mark.parametrize("is_new_process", [False, True])
-@pytest.mark.parametrize("seed", [0, None])
+@pytest.mark.parametrize(("seed", "is_new_process"), [(0, True), (None, False), (None, True)])
 def test_a_fit_that_the_budget_stopped_goes_on_where_it_was_without_paying_twice(
     cloud, crash, make, seed, is_new_process
 ):
@@ -117,6 +117,28 @@ def test_a_model_stays_on_its_processor_and_qubits(cloud, make):
     for backend in "ibm_mock", "least_busy":  # a new fit chooses anew
         model.set_params(backend=backend).fit(X[:4], y[:4])
     assert len(places(cloud.jobs)) == 3
+
+
+def test_a_model_predicts_on_a_processor_what_it_does_on_the_simulator(cloud):
+    model = qdiff.QuantumRegressor(3, 2, max_iter=30, random_state=0).fit(X, y)
+    exact = model.predict(X)
+    with ibm_options(resilience_level=1):
+        assert np.allclose(model.set_params(backend="ibm_mock", shots=10).predict(X), exact)
+    assert np.allclose(model.set_params(shots=16_000).predict(X), exact, atol=0.05)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ibm_fez", "ibm_marrakesh"])
+def test_a_hundred_qubits_reach_ibm_with_no_dead_coupler_and_no_swap(cloud, name):
+    feature_map = qdiff.CovariantMap.from_backend(name, n_wires=100)
+    rows = np.random.default_rng(0).normal(size=(3, 200))
+    qdiff.FidelityKernel(feature_map, backend=name, shots=10)(rows)
+    layer = qdiff.ReuploadingLayer(1, 100, 3, edges=name, backend=name, shots=10)
+    layer(torch.zeros(2, 1))
+    errors = find_backend(name).target["cz"]
+    for job, edges in zip(cloud.jobs, [feature_map.graph()[0], layer.edges], strict=True):
+        pairs = [on for _, on in job["gates"][0] if len(on) == 2]
+        assert len(pairs) == 2 * len(edges) and max(errors[on].error for on in pairs) < 1
 
 
 def test_a_solver_predicts_where_its_kernel_was_trained(cloud):

@@ -6,11 +6,13 @@ import pytest
 from pennylane_qiskit import qiskit_session
 from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime import QiskitRuntimeService
+from sklearn.model_selection import cross_val_score
 
 import qdiff
 from qdiff.devices import make_device, traits_of
 from qdiff.devices.ibm import BudgetError, dry_run, ibm_options
 from qdiff.noise import find_backend
+from tests.devices.ibm.cloud import PAID
 from tests.devices.ibm.test_models import X, two_nodes, y
 
 MODELS = {
@@ -47,6 +49,14 @@ def test_every_model_takes_them_at_one_job_a_batch(cloud, remote, use):
         use(backend=device, shots=100, random_state=0)
     # A query adapts its course to its results.
     assert cloud.jobs if use is MODELS["inference"] else len(cloud.jobs) == named.jobs
+
+
+def test_the_clones_of_a_search_keep_a_remote_devices_instance_and_session(cloud, remote):
+    device = remote()
+    model = qdiff.QuantumSVC(qdiff.CovariantMap([(0, 1)]), align=None, backend=device, shots=10)
+    with qiskit_session(device):
+        cross_val_score(model, X, y, cv=2, error_score="raise")
+    assert [(job["crn"], job["session_id"]) for job in cloud.jobs] == [(PAID, "session-0")] * 4
 
 
 def test_the_options_of_a_remote_device_reach_ibm(cloud, remote):
