@@ -14,6 +14,7 @@ _EXPORTS = {
         "CovariantMap",
         "FeatureMap",
         "FidelityKernel",
+        "ProjectedKernel",
         "QuantumSVC",
         "QuantumSVR",
         "TableMap",

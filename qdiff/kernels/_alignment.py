@@ -1,15 +1,15 @@
 """Training a feature map's θ so that its kernel suits the targets."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import OptimizeResult, minimize
 
 from qdiff._adam import Adam
 from qdiff._arrays import Floats
-from qdiff.devices import traits_of
-from qdiff.kernels._kernel import FidelityKernel
+from qdiff.kernels._base import BaseKernel
 from qdiff.kernels._map import check_differentiable
 
 _SPSA_STEP = 0.1
@@ -28,7 +28,7 @@ class AlignmentLoss:
     path at no cost.
     """
 
-    kernel: FidelityKernel
+    kernel: BaseKernel
     X: Floats
     matrix_loss: Callable[[Floats], tuple[float, Floats]]
     start: Floats
@@ -62,23 +62,24 @@ class AlignmentLoss:
         return value, gradient
 
     def _compute(self, theta: Floats, with_gradient: bool) -> tuple[float, Floats]:
-        kernel = replace(self.kernel, random_state=np.random.default_rng([self.seed, self._count]))
+        kernel = copy(self.kernel)
+        kernel.random_state = np.random.default_rng([self.seed, self._count])
         value, cotangent = self.matrix_loss(np.asarray(kernel(self.X, theta=theta), dtype=float))
         shift = theta - self.start
         value += self.rigidity * float((shift**2).sum()) / 2
         if not with_gradient:
             return value, np.empty(0)
         if self.gradient == "parameter-shift":
-            kernel.method = "overlap"
+            kernel = kernel._by_parameter_shift()
         # The dual loss depends on the entries among support vectors alone.
         (rows,) = np.nonzero(cotangent.any(axis=1))
         gradient = _backward(kernel, self.X[rows], theta, cotangent[np.ix_(rows, rows)])
         return value, gradient + self.rigidity * shift
 
 
-def choose_gradient(asked: str, kernel: FidelityKernel, X: Floats, theta: Floats) -> str:
+def choose_gradient(asked: str, kernel: BaseKernel, X: Floats, theta: Floats) -> str:
     """The method for "auto", or else the one that is ``asked`` for, if it can be had."""
-    exact = kernel.shots is None and traits_of(kernel.backend).state_gradient is not None
+    exact = kernel._has_exact_gradient()
     if asked == "exact" and not exact:
         raise ValueError(
             "gradient='exact' needs qdiff.batch or default.qubit, and shots=None. "
@@ -96,7 +97,7 @@ def choose_gradient(asked: str, kernel: FidelityKernel, X: Floats, theta: Floats
     return asked
 
 
-def _backward(kernel: FidelityKernel, X: Floats, theta: Floats, cotangent: Floats) -> Floats:
+def _backward(kernel: BaseKernel, X: Floats, theta: Floats, cotangent: Floats) -> Floats:
     """Σ cotangentᵢⱼ ∂Kᵢⱼ/∂θ."""
     import torch
 

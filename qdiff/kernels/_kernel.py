@@ -1,15 +1,11 @@
 """The fidelity kernel, and the choice among the three ways to compute it."""
 
-from collections.abc import Hashable
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
-from typing import Annotated, overload
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Self
 
 import numpy as np
 import pennylane as qml
 from numpy.typing import ArrayLike
-from pennylane.devices import Device
-from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 
 from qdiff._arrays import (
@@ -22,28 +18,24 @@ from qdiff._arrays import (
     namespace,
     to_numpy,
 )
-from qdiff._cuda import check_torch_device
 from qdiff._limits import check_choice, check_count, check_shots, require_memory
-from qdiff._seeding import Seed, make_rng, rng_for
-from qdiff.devices import Backend, make_device, placement_of, traits_of
+from qdiff._seeding import Seed, rng_for
+from qdiff.devices import Backend, traits_of
+from qdiff.kernels._base import REAL_TYPES, BaseKernel, Rows
 from qdiff.kernels._contraction import can_contract, fill_by_contraction, should_contract
-from qdiff.kernels._map import BaseMap, check_differentiable
+from qdiff.kernels._hyperparameters import Bounds
+from qdiff.kernels._map import BaseMap
 from qdiff.kernels._overlap import Overlaps
 from qdiff.kernels._sampled import MEASURED_BYTES, draw_shots, repair
 from qdiff.kernels._states import MAX_STATE_WIRES, fill_from_states
-from qdiff.storage import Storable, schema
-
-Rows = Annotated[Array | ArrayLike, "rows features"]
-Theta = Array | ArrayLike | None
-
-#: The settings that the estimators pass on to their kernel.
-KERNEL_OPTIONS = ("backend", "shots", "diagonal", "tolerance", "n_jobs", "torch_device", "dtype")
-_REAL_TYPES = {"complex128": "float64", "complex64": "float32"}
+from qdiff.storage import schema
 
 
 @dataclass(eq=False, repr=False)
-class FidelityKernel(Storable, BaseEstimator):
-    """K(x, y) = |⟨0|U(y)† U(x)|0⟩|², for ``SVC(kernel=...)`` or as a precomputed matrix.
+class FidelityKernel(BaseKernel):
+    """K(x, y) = |⟨0|U(y)† U(x)|0⟩|², as a matrix or as a scikit-learn kernel.
+
+    It serves ``SVC``, ``KernelRidge``, ``KernelPCA`` and Gaussian processes, which train θ.
 
     Parameters
     ----------
@@ -71,6 +63,8 @@ class FidelityKernel(Storable, BaseEstimator):
         Where NumPy input is computed. Tensors are computed where they are.
     dtype : {"complex128", "complex64"}, default="complex128"
         The precision of the states; the matrix is float64 or float32.
+    theta_bounds : pair of floats or "fixed", optional
+        Where a Gaussian process may move the map's θ; by default, within π of its start.
     random_state : int, Generator or None, default=None
         Seeds the shots. With an integer, the same call gives the same matrix, and calls with other
         rows or another θ are independent of it.
@@ -94,60 +88,23 @@ class FidelityKernel(Storable, BaseEstimator):
     n_jobs: int | None = None
     torch_device: TorchDevice = "cpu"
     dtype: str = "complex128"
+    theta_bounds: Bounds | None = None
     random_state: Seed = None
 
-    _schema = schema(
-        "feature_map", "method", "repair", "random_state", *KERNEL_OPTIONS, placement="_placement"
-    )
+    _schema = BaseKernel._schema | schema("method", "repair", "diagonal", "tolerance", "n_jobs")
+    _if_missing = {"theta_bounds": None}  # noqa: RUF012
 
-    @overload
-    def __call__(
-        self, X: Floats, Y: Floats | None = None, *, theta: Floats | None = None
-    ) -> Floats: ...
-    @overload
-    def __call__(self, X: Rows, Y: Rows | None = None, *, theta: Theta = None) -> Array: ...
-    def __call__(self, X: Rows, Y: Rows | None = None, *, theta: Theta = None) -> Array:
-        """Return the matrix of K(X[i], Y[j]).
-
-        Parameters
-        ----------
-        X : array or tensor of shape (n, n_features)
-        Y : array or tensor of shape (m, n_features), optional
-            By default ``X``, which makes this a training matrix.
-        theta : float, array or tensor, optional
-            The map's parameters; by default its own.
-
-        Returns
-        -------
-        ndarray of shape (n, m)
-            A tensor if any argument is one, differentiable with respect to it, and in single
-            precision if ``X`` is.
-        """
-        X, Y = _check_rows(X, Y)
-        n_wires = self.count_wires(X.shape[1])
-        theta = self.feature_map.resolve_theta(theta, X.shape[1])
-        for rows in X, Y:
-            if rows is not None and len(rows) and (is_traced(rows) or is_traced(theta)):
-                check_differentiable(self.feature_map, rows, theta)
-        return self._evaluate(X, Y, theta, n_wires)
-
-    def _evaluate(self, X: Array, Y: Array | None, theta: Array, n_wires: int) -> Array:
-        tensors = [value for value in (X, Y, theta) if is_tensor(value)]
-        is_single = is_tensor(X) and X.itemsize < 8
-        if tensors or str(self.torch_device) != "cpu":
-            import torch
-
-            cards = [tensor.device for tensor in tensors if tensor.device.type != "cpu"]
-            where = cards[0] if cards else check_torch_device(self.torch_device)
-            convert = partial(torch.as_tensor, dtype=torch.float64, device=where)
-            X, Y, theta = convert(X), None if Y is None else convert(Y), convert(theta)
-
-        matrix, measured = self._matrix(X, Y, theta, n_wires)
-        if tensors and is_tensor(matrix):
-            return matrix.float() if is_single else matrix
-        if measured and self.repair and Y is None:
-            return repair(to_numpy(matrix), to_numpy(X), self.diagonal == "assumed")
-        return to_numpy(matrix)
+    def diag(self, X: Rows) -> Floats:
+        """Return K(x, x) for each row: 1, unless the diagonal is measured."""
+        if self.diagonal != "measured" or self._is_exact():
+            return super().diag(X)
+        rows = check_array(X, dtype=np.float64)
+        n_wires = self.count_wires(rows.shape[1])
+        theta = to_numpy(self.feature_map.resolve_theta(None, rows.shape[1]))
+        device, wires = self._device(n_wires, self._rng(rows, theta), "cpu")
+        overlaps = Overlaps(self.feature_map, device, wires, self.shots, self.tolerance)
+        each = np.arange(len(rows))
+        return to_numpy(overlaps.of_pairs(rows, each, each, theta))
 
     def outcomes(self, x: ArrayLike, y: ArrayLike, shots: int | None = None) -> dict[str, int]:
         """Run the overlap circuit of two rows, and return how often each bit string came up.
@@ -166,28 +123,31 @@ class FidelityKernel(Storable, BaseEstimator):
 
     def count_wires(self, n_features: int) -> int:
         """Check the settings, and return the number of wires for rows of ``n_features``."""
-        if not isinstance(self.feature_map, BaseMap):
-            raise TypeError(
-                "feature_map must be a CovariantMap, ZZMap, TableMap or FeatureMap; got "
-                f"{self.feature_map!r}. Wrap a quantum function as FeatureMap(function)."
-            )
-        n_wires = self.feature_map.count_wires(n_features)
-        check_shots(self.shots)
+        n_wires = super().count_wires(n_features)
         check_choice("method", self.method, ("auto", "states", "contraction", "overlap"))
         check_choice("diagonal", self.diagonal, ("assumed", "measured"))
-        check_choice("dtype", self.dtype, _REAL_TYPES)
         check_count("tolerance", self.tolerance, low=0, high=n_wires - 1)
         return n_wires
 
-    def _matrix(self, X: Array, Y: Array | None, theta: Array, n_wires: int) -> tuple[Array, bool]:
-        """Return the matrix, in the library of ``X``, and whether it is a measured one."""
+    def _has_exact_gradient(self) -> bool:
+        return self.shots is None and traits_of(self.backend).state_gradient is not None
+
+    def _by_parameter_shift(self) -> Self:
+        return replace(self, method="overlap")
+
+    def _finish(self, matrix: Floats, X: Floats) -> Floats:
+        is_measured = not self._is_exact() or self.tolerance or self.method == "overlap"
+        if self.repair and is_measured and len(X):
+            return repair(matrix, X, self.diagonal == "assumed")
+        return matrix
+
+    def _matrix(self, X: Array, Y: Array | None, theta: Array, n_wires: int) -> Array:
         given = [X, theta] if Y is None else [X, theta, Y]
         shape, tracked = (len(X), len(X if Y is None else Y)), any(map(is_traced, given))
-        seed = self.random_state
-        rng = make_rng(seed) if self.shots is None else rng_for(seed, *map(to_numpy, given))
+        rng = self._rng(*given)
         method = self._choose(n_wires, shape, tracked)
         measured = method == "overlap" or self.shots is not None
-        xp, dtype = namespace(X), _REAL_TYPES[self.dtype]
+        xp, dtype = namespace(X), REAL_TYPES[self.dtype]
         require_memory(
             shape[0] * shape[1] * (MEASURED_BYTES if measured else np.dtype(dtype).itemsize),
             f"A Gram matrix of {shape[0]:,} by {shape[1]:,}",
@@ -195,7 +155,7 @@ class FidelityKernel(Storable, BaseEstimator):
         )
         matrix = xp.empty(shape, dtype=getattr(xp, dtype), device=X.device)
         if 0 in shape:
-            return matrix, False
+            return matrix
 
         n_jobs = 1 if is_tensor(X) else self.n_jobs
         if can_contract(self.feature_map) and method == "contraction":
@@ -211,7 +171,7 @@ class FidelityKernel(Storable, BaseEstimator):
             others = None if Y is None else to_numpy(Y)
             drawn = draw_shots(to_numpy(matrix), to_numpy(X), others, self.shots, rng)
             matrix = like(drawn, matrix, matrix.dtype)
-        return matrix, measured
+        return matrix
 
     def _choose(self, n_wires: int, shape: tuple[int, int], tracked: bool) -> str:
         """The method for a matrix of ``shape``, whose gradient is needed if ``tracked``."""
@@ -242,52 +202,8 @@ class FidelityKernel(Storable, BaseEstimator):
             raise ValueError(
                 f"This map has {n_wires} wires, and a kernel is simulated on at most "
                 f"{MAX_STATE_WIRES}. Wider, use a CovariantMap on a sparse graph with "
-                "backend='auto' and no bit-flip tolerance, or a processor. TableMap takes many "
-                "features on few wires."
+                "backend='auto' and no bit-flip tolerance, or a processor, or ProjectedKernel. "
+                "TableMap takes many features on few wires."
             )
         shots_will_do = free or self.shots is None or self.method == "states"
         return "states" if gives_states and exact_will_do and shots_will_do else "overlap"
-
-    def _device(
-        self, n_wires: int, rng: np.random.Generator, torch_device: TorchDevice
-    ) -> tuple[Device, list[Hashable]]:
-        """The device, and those of its wires that the map runs on."""
-        device = make_device(
-            self.backend,
-            n_wires,
-            random_state=rng,
-            torch_device=str(torch_device),
-            dtype=self.dtype,
-            placement=placement_of(self),
-        )
-        wires = list(range(n_wires) if device.wires is None else device.wires)[:n_wires]
-        if len(wires) < n_wires:
-            raise ValueError(f"The map needs {n_wires} wires, and the device has {len(wires)}.")
-        return device, wires
-
-
-def _check_rows(X: Rows, Y: Rows | None) -> tuple[Array, Array | None]:
-    """Return finite two-dimensional arrays; ``Y`` becomes None if it is the same as ``X``."""
-    names = [list(getattr(rows, "columns", ())) for rows in (X, Y)]
-    if all(names) and names[0] != names[1]:
-        raise ValueError(f"X and Y must have the same columns; got {names[0]} and {names[1]}.")
-    left = _check_table(X, "X")
-    if Y is None or Y is X:
-        return left, None
-    right = _check_table(Y, "Y")
-    if left.shape[1] != right.shape[1]:
-        raise ValueError(
-            f"X has {left.shape[1]} features and Y has {right.shape[1]}; they must agree."
-        )
-    same = not is_tensor(left) and not is_tensor(right) and np.array_equal(left, right)
-    return left, None if same else right
-
-
-def _check_table(rows: Rows, name: str) -> Array:
-    if not is_tensor(rows):
-        return check_array(rows, dtype=np.float64, ensure_min_samples=0, input_name=name)
-    if rows.ndim != 2 or not namespace(rows).isfinite(rows).all():
-        raise ValueError(
-            f"{name} must be finite, of shape (rows, features); got shape {tuple(rows.shape)}."
-        )
-    return rows

@@ -21,7 +21,7 @@ from qdiff._seeding import Seed, device_rng, draw_seed, make_rng, rng_for
 from qdiff.devices import Backend, make_device, placement_of, traits_of
 from qdiff.devices.ibm import restart_seed
 from qdiff.kernels._alignment import AlignmentLoss, Evaluation, align, choose_gradient
-from qdiff.kernels._kernel import KERNEL_OPTIONS, FidelityKernel
+from qdiff.kernels._kernel import FidelityKernel
 from qdiff.kernels._map import BaseMap
 from qdiff.kernels._power import choose_power, positive_part
 from qdiff.kernels._problems import Problem
@@ -29,6 +29,8 @@ from qdiff.kernels._sampled import repair
 from qdiff.kernels._table import TableMap
 from qdiff.storage import Checkpoint, Storable, fingerprint, schema
 
+#: The settings that the estimators pass on to their kernel.
+KERNEL_OPTIONS = ("backend", "shots", "diagonal", "tolerance", "n_jobs", "torch_device", "dtype")
 _EXACT_SUBSAMPLE, _MEASURED_SUBSAMPLE = 512, 64
 # Entries of the matrix that prediction holds at once.
 _BLOCK = 2**24

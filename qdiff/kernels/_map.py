@@ -40,6 +40,10 @@ class BaseMap(Storable, BaseEstimator, ABC):
         """The θ that is used when a call names none."""
         return self.theta
 
+    def positive_parameters(self) -> dict[str, float]:
+        """Settings beside θ that a Gaussian process may train, by name."""
+        return {}
+
     def other_starts(self, theta: np.ndarray, count: int) -> list[np.ndarray]:
         """Up to ``count`` further values of θ that alignment should try before it descends."""
         return []

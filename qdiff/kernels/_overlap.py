@@ -8,7 +8,7 @@ import pennylane as qml
 from pennylane.measurements import MeasurementProcess
 from pennylane.typing import Result
 
-from qdiff._arrays import Array, is_traced, like, namespace, to_numpy
+from qdiff._arrays import Array, Integers, is_traced, like, namespace, to_numpy
 from qdiff._parallel import blocks
 from qdiff.devices import make_qnode
 from qdiff.kernels._map import BaseMap
@@ -76,11 +76,16 @@ class Overlaps:
 
         values = like(np.ones(len(pairs)), X, X.dtype)
         (wanted,) = np.nonzero((low != high) | measure_diagonal)
-        for batch in blocks(len(wanted), self._batch_size(X.shape[1])):
-            chosen = wanted[batch]
-            found = self.fidelities(pool[low[chosen]], pool[high[chosen]], theta)
-            values[chosen] = like(found, X, X.dtype)
+        values[wanted] = self.of_pairs(pool, low[wanted], high[wanted], theta)
         return values[pair_of.reshape(keys.shape)]
+
+    def of_pairs(self, rows: Array, left: Integers, right: Integers, theta: Array) -> Array:
+        """The fidelity of ``rows[left[i]]`` with ``rows[right[i]]``, in batches that fit memory."""
+        values = like(np.empty(len(left)), rows, rows.dtype)
+        for batch in blocks(len(left), self._batch_size(rows.shape[1])):
+            found = self.fidelities(rows[left[batch]], rows[right[batch]], theta)
+            values[batch] = like(found, rows, rows.dtype)
+        return values
 
     def _batch_size(self, n_features: int) -> int:
         outcomes = 2 ** len(self.wires)

@@ -52,8 +52,9 @@ class TableMap(BaseMap):
     ----------
     n_wires : int, optional
         By default 5 for up to 4 features, 8 for up to 8, 10 for up to 880, and otherwise 12.
-    bandwidth : float, default=1.0
-        Larger values give a narrower kernel.
+    bandwidth : float, optional
+        Larger values give a narrower kernel. By default the estimators choose it, and elsewhere
+        it is 1.
     theta : array of shape (n_features,), optional
         The logarithms of the weights w, zero by default. The weights are scaled to a mean square
         of 1, so alignment moves weight between features and cannot overfit by narrowing the kernel.
@@ -65,7 +66,7 @@ class TableMap(BaseMap):
     """
 
     n_wires: int | None = None
-    bandwidth: float = 1.0
+    bandwidth: float | None = None
     theta: ArrayLike | None = None
 
     rigidity = 8.0
@@ -87,6 +88,9 @@ class TableMap(BaseMap):
     def check_theta(self, theta: Array, n_features: int) -> None:
         check_shared_or_each(theta, n_features, "features")
 
+    def positive_parameters(self) -> dict[str, float]:
+        return {"bandwidth": self._bandwidth()}
+
     def reach(self, n_features: int) -> Floats:
         theta = to_numpy(self.resolve_theta(None, n_features))
         scales, _ = self._scales(np.ones(n_features), theta, self.count_wires(n_features))
@@ -104,5 +108,9 @@ class TableMap(BaseMap):
         shares = like(np.bincount(columns) ** -0.5, X, X.dtype)
         xp = namespace(X)
         weights = xp.exp(theta - xp.max(theta)) * xp.ones_like(shares)
-        bandwidth = check_number("bandwidth", self.bandwidth, open_low=True)
-        return 2 * bandwidth * shares * weights / (weights**2).sum() ** 0.5, columns
+        return 2 * self._bandwidth() * shares * weights / (weights**2).sum() ** 0.5, columns
+
+    def _bandwidth(self) -> float:
+        if self.bandwidth is None:
+            return 1.0
+        return check_number("bandwidth", self.bandwidth, open_low=True)
