@@ -7,6 +7,7 @@ of pairs of rows at once.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from operator import iadd, mul
@@ -14,9 +15,9 @@ from typing import TypeGuard
 
 import networkx as nx
 import numpy as np
-from networkx.algorithms.approximation import treewidth_min_degree, treewidth_min_fill_in
 
 from qdiff._arrays import Array, Integers, is_tensor, is_traced, like, namespace
+from qdiff._elimination import Term, eliminate, find_plan, sum_out_first
 from qdiff._graphs import Edges
 from qdiff.kernels._covariant import CovariantMap
 from qdiff.kernels._map import BaseMap
@@ -30,12 +31,9 @@ _TILE, _CARD_TILE = 2**19, 2**24
 # All factors of a tile, which a gradient holds at once, may be this many times larger.
 _KEPT = 128
 
-Factor = tuple[tuple[int, ...], Array]
-"""Variables, in order, and an array with an axis for each of them and one for the pairs."""
-
 
 @dataclass(frozen=True)
-class Plan:
+class WirePlan:
     """An order in which to sum out the wires."""
 
     order: tuple[int, ...]
@@ -47,22 +45,31 @@ class Plan:
 
 
 @lru_cache(maxsize=32)
-def find_plan(edges: Edges, n_wires: int) -> Plan:
-    """Find a good order from a tree decomposition of the graph."""
+def plan_wires(edges: Edges, n_wires: int) -> WirePlan:
+    scopes = [*edges, *((wire,) for wire in range(n_wires))]
+    plan = find_plan(scopes, [4] * n_wires, cheap=4**2, limit=4 ** (MAX_TREEWIDTH + 1))
     graph = nx.empty_graph(n_wires)
     graph.add_edges_from(edges)
-    treewidth, tree = treewidth_min_degree(graph)
-    # The better heuristic is far slower, and pointless on a tree or a hopeless graph.
-    if 2 < treewidth <= 2 * MAX_TREEWIDTH:
-        treewidth, tree = min((treewidth, tree), treewidth_min_fill_in(graph), key=lambda t: t[0])
-    bags = list(nx.dfs_preorder_nodes(tree))
-    order = tuple(dict.fromkeys(wire for bag in bags for wire in sorted(bag)))[::-1]
+    order = plan.order if plan.treewidth > MAX_TREEWIDTH else _depth_first(graph, plan.order)
     step_of = {wire: step for step, wire in enumerate(order)}
     neighbours = tuple(
         tuple(sorted(step_of[other] for other in graph[wire] if step_of[other] > step))
         for step, wire in enumerate(order)
     )
-    return Plan(order, neighbours, treewidth, sum(4 ** len(bag) for bag in bags))
+    return WirePlan(order, neighbours, plan.treewidth, plan.cost)
+
+
+def _depth_first(graph: nx.Graph, order: tuple[int, ...]) -> tuple[int, ...]:
+    """The same steps, but each straight after those that feed it, so that few messages wait."""
+    tree, parts = nx.DiGraph(), nx.utils.UnionFind()
+    latest: dict[int, int] = {}  # the last step so far in each connected part
+    for wire in order:
+        tree.add_node(wire)
+        joined = {parts[other] for other in graph[wire] if other in tree}
+        tree.add_edges_from((wire, latest.pop(part)) for part in sorted(joined))
+        parts.union(wire, *joined)
+        latest[parts[wire]] = wire
+    return tuple(wire for root in latest.values() for wire in nx.dfs_postorder_nodes(tree, root))
 
 
 def can_contract(feature_map: BaseMap) -> TypeGuard[CovariantMap]:
@@ -74,7 +81,7 @@ def can_contract(feature_map: BaseMap) -> TypeGuard[CovariantMap]:
 def should_contract(feature_map: CovariantMap, shape: tuple[int, int], forced: bool) -> bool:
     """Whether to contract a matrix of ``shape``: if ``forced`` to, or if states are slower."""
     edges, n_wires = feature_map.graph()
-    plan = find_plan(edges, n_wires)
+    plan = plan_wires(edges, n_wires)
     if plan.treewidth > MAX_TREEWIDTH and forced:
         raise ValueError(
             f"This graph of {n_wires} wires is too dense to contract: the best order found has "
@@ -98,7 +105,7 @@ def fill_by_contraction(
     n_jobs: int | None,
 ) -> None:
     """Set ``matrix`` to the kernel of a graph whose plan is within ``MAX_TREEWIDTH``."""
-    plan = find_plan(*feature_map.graph())
+    plan = plan_wires(*feature_map.graph())
     left = feature_map.wire_factors(X, theta)
     right = None if Y is None else feature_map.wire_factors(Y, theta)
     tile = partial(_contract, plan)
@@ -112,7 +119,7 @@ def fill_by_contraction(
     fill_tiles(matrix, tile, left, right, size, n_jobs)
 
 
-def _contract(plan: Plan, left: Array, right: Array | None) -> Array:
+def _contract(plan: WirePlan, left: Array, right: Array | None) -> Array:
     """The kernel for every pair of a row of ``left`` and a row of ``right``."""
     other = left if right is None else right
     if right is None:
@@ -123,20 +130,15 @@ def _contract(plan: Plan, left: Array, right: Array | None) -> Array:
     kets, bras = (list(namespace(w).moveaxis(w, 0, -1)) for w in (left, other.conj()))
     signs = like(_SIGNS[..., None], left, left.dtype)
 
-    buckets: list[list[Factor]] = [[] for _ in plan.order]
-    parts = []  # the amplitude of each connected part of the graph
-    for step, wire in enumerate(plan.order):
-        ket, bra = _take(kets[wire], rows), _take(bras[wire], columns)
-        own = reduce(iadd, map(mul, bra[:, :, None], ket))
-        factors = [((step,), own), *(((step, later), signs) for later in plan.neighbours[step])]
-        scope, message = _sum_out_first(factors + buckets[step])
-        buckets[step] = []
-        if scope:
-            buckets[scope[0]].append((scope, message))
-        else:
-            parts.append(message)
+    def buckets() -> Iterator[list[Term]]:
+        for step, wire in enumerate(plan.order):
+            ket, bra = _take(kets[wire], rows), _take(bras[wire], columns)
+            own = reduce(iadd, map(mul, bra[:, :, None], ket))
+            yield [((step,), own), *(((step, later), signs) for later in plan.neighbours[step])]
 
-    amplitude = reduce(mul, parts)
+    # What is left is the amplitude of each connected part of the graph.
+    parts = eliminate(buckets(), partial(sum_out_first, [4] * len(plan.order)))
+    amplitude = reduce(mul, (part for _, part in parts))
     values = (amplitude * amplitude.conj()).real
     pair_of = np.empty((len(left), len(other)), dtype=int)
     pair_of[rows, columns] = np.arange(len(rows))
@@ -148,17 +150,3 @@ def _contract(plan: Plan, left: Array, right: Array | None) -> Array:
 def _take(array: Array, index: Integers) -> Array:
     # NumPy's own indexing would leave the last axis strided.
     return array.take(index, axis=-1) if isinstance(array, np.ndarray) else array[..., index]
-
-
-def _sum_out_first(factors: list[Factor]) -> Factor:
-    """Multiply factors that share their first variable, and sum over it."""
-    scope = sorted({variable for variables, _ in factors for variable in variables})
-    *smaller, largest = (
-        values.reshape(*(4 if variable in variables else 1 for variable in scope), -1)
-        for variables, values in sorted(factors, key=lambda factor: len(factor[0]))
-    )
-    if not smaller:
-        return (), largest.sum(0)
-    # Summing while multiplying never builds the full product, which is four times larger.
-    message = reduce(iadd, map(mul, reduce(mul, smaller), largest))
-    return tuple(scope[1:]), message
