@@ -9,7 +9,7 @@ from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.commuting import in_parallel, without_folds
 from qdiff.circuits.quantities import Basis
 from qdiff.devices.ibm._convert import LogicalCircuit, to_qiskit
-from qdiff.devices.ibm._native import qubits_of
+from qdiff.devices.ibm._native import qubits_in_use, qubits_of, split_measurements
 from qdiff.noise import best_qubits
 
 Layout = tuple[int, ...] | None
@@ -36,6 +36,17 @@ def routed(
         return native
     other = _placed(written, backend, layout, level)
     return min(native, other, key=QuantumCircuit.num_nonlocal_gates)
+
+
+def folded(native: QuantumCircuit, backend: BackendV2) -> QuantumCircuit:
+    """``native`` with its gates undone and done again, swaps and all, before it is measured."""
+    gates, measured = split_measurements(native)
+    in_place = tuple(range(native.num_qubits)) if native.layout else None
+    folded = native.copy_empty_like()
+    for part in (gates, _transpile(gates.inverse(), backend, in_place, level=0)):
+        folded.compose(part, inplace=True)
+        folded.barrier(*qubits_in_use(gates, measured))
+    return folded.compose(native)
 
 
 def _placed(

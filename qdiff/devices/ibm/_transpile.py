@@ -2,18 +2,21 @@
 
 from collections.abc import Hashable
 from functools import cached_property
+from threading import Lock
 
+from cachetools import LRUCache, cached
 from qiskit.providers import BackendV2
 
 from qdiff._arrays import Floats
 from qdiff._graphs import gate_errors
 from qdiff._traits import traits_of
 from qdiff.circuits.circuit import Circuit
+from qdiff.circuits.fold_mark import before_mark
 from qdiff.circuits.quantities import Basis
-from qdiff.devices.ibm._convert import to_qiskit
+from qdiff.devices.ibm._convert import LogicalCircuit, to_qiskit
 from qdiff.devices.ibm._fractional import FoldedAngles
 from qdiff.devices.ibm._native import NativeGates, has_recorded_noise
-from qdiff.devices.ibm._routing import Layout, routed
+from qdiff.devices.ibm._routing import Layout, folded, routed
 from qdiff.noise import Noise, NoisyCircuit
 from qdiff.noise.simulation import scheduled
 
@@ -39,7 +42,11 @@ class Transpiled:
         self._backend, self._n_columns = backend, circuit.n_columns
         self._n_measured = len(basis.wires)
         self.logical = to_qiskit(circuit, basis)
-        self._routed = routed(circuit, basis, self.logical, backend, layout, level)
+        if plain := before_mark(circuit):
+            native = _routed_once(plain, basis, to_qiskit(plain, basis), backend, layout, level)
+            self._routed = folded(native, backend)
+        else:
+            self._routed = _routed_once(circuit, basis, self.logical, backend, layout, level)
         self.native, self._folded = self._routed, None
         if "rzz" in self.native.count_ops() and gate_errors(backend.target, "rzz"):
             self._folded = FoldedAngles(self.native, self._n_columns)
@@ -71,6 +78,21 @@ class Transpiled:
         gates = scheduled(circuit, self.noise, qubits).gates
         basis = Basis(tuple(range(self._n_measured)), "Z" * self._n_measured)
         return NoisyCircuit(gates, [basis], self.noise, dict(enumerate(qubits)), routing)
+
+
+def _routing_key(
+    circuit: Circuit,
+    basis: Basis,
+    logical: LogicalCircuit,
+    backend: BackendV2,
+    layout: Layout,
+    level: int,
+) -> Hashable:
+    return logical.fingerprint(layout), backend, calibration_key(backend), level
+
+
+# Qiskit breaks ties between layouts at random, and a fold needs its plain circuit's choice.
+_routed_once = cached(LRUCache(16), _routing_key, Lock())(routed)
 
 
 def calibration_key(backend: BackendV2) -> Hashable:
