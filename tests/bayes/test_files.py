@@ -189,12 +189,15 @@ GENIE = """<?xml version="1.0" encoding="ISO-8859-1"?>
 SAVED = {
     "Hugin": HUGIN,
     "Hugin with CR": HUGIN.replace("\n", "\r"),
-    "Hugin in UTF-16": HUGIN.encode("utf-16"),
-    "counts in a class": COUNTS.encode("cp1252"),
+    "Hugin with a byte-order mark": HUGIN.encode("utf-8-sig"),
+    "counts in a class": COUNTS,
     "JavaBayes": JAVABAYES,
     "one block around all": WRAPPED,
     "AIspace": AISPACE,
     "prefixed": re.sub(r"<(/?)(?=[A-Z])", r"<\1b:", AISPACE).replace("xmlns", "xmlns:b"),
+    "AIspace in UTF-16": AISPACE.replace("UTF-8", "UTF-16").encode("utf-16"),
+    "AIspace with a byte-order mark": AISPACE.encode("utf-8-sig"),
+    "AIspace after a blank line": f"\n{AISPACE}",
     "old JavaBayes": OLD_XML,
     "GeNIe": GENIE.encode("latin-1"),
 }
@@ -243,8 +246,19 @@ def test_the_first_parent_changes_fastest_in_the_xml_of_unbbayes(read, text):
     np.testing.assert_allclose(node.table.ravel(), ENTRIES)
 
 
-def test_names_in_the_encodings_of_windows_tools(read):
-    assert read(HUGIN.replace('"n"', '"não"').encode("cp1252")).states["B"] == ("y", "não")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_text_that_is_not_utf_8_is_refused(read, encoding):
+    with pytest.raises(ValueError, match=r"Line \d+ is not UTF-8 text. Save the file as UTF-8"):
+        read(HUGIN.replace('"n"', '"não"').encode(encoding))
+
+
+@pytest.mark.parametrize("declared", ["UTF-8", "Shift_JIS", "unheard-of"])
+def test_xml_that_cannot_be_read_as_declared_is_refused(read, declared):
+    with pytest.raises(ValueError, match="as UTF-8"):
+        read(GENIE.replace("ISO-8859-1", declared).encode("latin-1"))
+
+
+def test_xml_is_read_in_the_encoding_that_it_declares(read):
     polish = GENIE.replace("8859-1", "8859-2").replace('id="y"', 'id="żółty"')
     assert read(polish.encode("iso-8859-2")).states["B"] == ("żółty", "n")
 

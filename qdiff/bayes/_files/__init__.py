@@ -5,7 +5,6 @@ model with no error.
 """
 
 import gzip
-import json
 import re
 import zlib
 from pathlib import Path
@@ -14,6 +13,8 @@ from qdiff.bayes._node import Node
 
 MAX_FILE_BYTES = 2**24
 
+# A tag, after any byte-order mark and space. In UTF-16 every other byte is 0.
+_XML = re.compile(rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]{0,1000}<")
 _OTHER_FORMATS = {
     "a binary file": r"\x00",
     "Netica's DNE": r"^bnet\s",
@@ -28,11 +29,14 @@ def read_nodes(path: Path) -> list[Node]:
     from qdiff.bayes._files._text import read_text
     from qdiff.bayes._files._xml import read_xml
 
-    text = _decode(_unpack(path))
+    content = _unpack(path)
+    if _XML.match(content):
+        return read_xml(content)
+    text = _decode(content)
     for name, signature in _OTHER_FORMATS.items():
         if re.search(signature, text[:2000], re.MULTILINE):
             raise ValueError(f"This is {name}. Save it as BIF, XMLBIF, Hugin NET or GeNIe XDSL.")
-    return read_xml(text) if text.lstrip().startswith("<") else read_text(text)
+    return read_text(text)
 
 
 def _unpack(path: Path) -> bytes:
@@ -48,12 +52,11 @@ def _unpack(path: Path) -> bytes:
 
 
 def _decode(content: bytes) -> str:
-    """Unicode, or else the encoding that XML declares, or the one in which Windows tools save."""
-    declared = re.match(rb"""<\?xml[^>]*encoding=["']([\w-]+)""", content)
     try:
-        return content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError:
-        try:
-            return content.decode(declared[1].decode() if declared else "cp1252", "replace")
-        except LookupError as error:
-            raise ValueError(f"The file declares an {error}. Save it as UTF-8.") from None
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"Line {line} is not UTF-8 text. Save the file as UTF-8 or, if it is a binary file, "
+            "as BIF, XMLBIF, Hugin NET or GeNIe XDSL."
+        ) from None

@@ -12,12 +12,21 @@ from qdiff.bayes._names import find_state
 from qdiff.bayes._node import Node
 
 
-def read_xml(text: str) -> list[Node]:
+def read_xml(content: bytes) -> list[Node]:
+    # Space before the declaration is not well-formed, and nor is JavaBayes's <?XML VERSION.
+    content = re.sub(rb"(?i)\A\s*(<\?xml\s[^>]*>)", lambda found: found[1].lower(), content)
     try:
-        # The text is decoded already, and JavaBayes's <?XML is not well-formed.
-        root = fromstring(re.sub(r"(?i)\A\s*<\?xml\s[^>]*>", "", text))
+        root = fromstring(content)
     except ParseError as error:
-        raise ValueError(f"The file is not well-formed XML: {error}.") from None
+        raise ValueError(
+            f"The file is not well-formed XML: {error}. Check that place, and that the file is "
+            "saved in the encoding that it declares, or else as UTF-8."
+        ) from None
+    except (LookupError, ValueError) as error:
+        raise ValueError(
+            f"The file declares an encoding that cannot be read ({error}). Save it as UTF-8, and "
+            "declare that."
+        ) from None
     dialect = f"{root.tag.rpartition('}')[2]} {root.get('VERSION', root.get('version', ''))}"
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
