@@ -4,7 +4,7 @@ Nothing here imports torch or autograd: whoever holds one of their arrays has do
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard
 
@@ -90,6 +90,10 @@ def is_transformed(tensor: "torch.Tensor") -> bool:
 def namespace(array: Array) -> ModuleType:
     """The library that ``array`` belongs to."""
     return sys.modules["torch"] if is_tensor(array) else np
+
+
+def transpose(array: Array, axes: Sequence[int]) -> Array:
+    return array.permute(tuple(axes)) if is_tensor(array) else np.asarray(array).transpose(axes)
 
 
 def to_numpy(array: "Array | ArrayLike") -> np.ndarray:

@@ -1,17 +1,17 @@
-"""From tables to rotations, and from a query to the smallest circuit that answers it."""
+"""From tables to rotations, and from a query's tables to its circuit."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-import networkx as nx
 import numpy as np
 import pennylane as qml
-from pennylane.operation import Operator
+from pennylane.operation import Channel, Operator
 
 from qdiff._arrays import Array, is_tensor, is_traced, like, to_numpy
 from qdiff._queuing import unrecorded
-from qdiff.bayes._factors import Factor, is_possible, observe
-from qdiff.bayes._names import ByName, Names
+from qdiff.bayes._factors import Factor, Subnetwork, count_bits, number_wires, observe
+from qdiff.bayes._names import ByName
 
 MAX_ANGLES = 2**17
 # An angle has no derivative at a probability of zero, and loses digits near one.
@@ -22,22 +22,33 @@ _NEAR_ZERO = 1e-10
 class QueryCircuit:
     """A query as a circuit on wires 0 to ``n_qubits`` − 1."""
 
-    gates: list[Operator]
     n_qubits: int
     #: The wires of each queried node, the most significant bit first.
     asked: dict[Hashable, list[int]]
     #: The bit that the evidence requires of each of its wires.
     required: dict[int, int]
-    #: False where the evidence is known to have probability 0.
-    is_possible: bool = True
-    #: Observed nodes that cannot affect the answer, and were left out to make the circuit fit.
-    ignored: list[Hashable] = field(default_factory=list)
+    gates: list[Operator] = field(default_factory=list)
     #: For each trainable table with a zero, the gates that give the gradient in that table.
     gradient_circuits: list[list[Operator]] = field(default_factory=list)
 
+    @property
+    def is_unitary(self) -> bool:
+        return not any(isinstance(gate, Channel) for gate in self.gates)
 
-def count_bits(n_states: int) -> int:
-    return max(1, (n_states - 1).bit_length())
+    def followed_by(self, factors: Sequence[Factor], wires: ByName[Sequence[int]]) -> Self:
+        """This circuit, and then the rotations of some nodes."""
+        singular = {factor.name for factor in factors if _is_singular(factor)}
+        plain = [_constant(f) if f.name in singular else f for f in factors]
+        variants = [
+            [_at_uniform(f) if f is chosen else _constant(f) for f in factors]
+            for chosen in factors
+            if chosen.name in singular
+        ]
+        return replace(
+            self,
+            gates=self.gates + rotations(plain, wires),
+            gradient_circuits=[constant_gates(self.gates) + rotations(v, wires) for v in variants],
+        )
 
 
 def rotations(factors: Sequence[Factor], wires: ByName[Sequence[Hashable]]) -> list[Operator]:
@@ -45,7 +56,7 @@ def rotations(factors: Sequence[Factor], wires: ByName[Sequence[Hashable]]) -> l
     gates = []
     for factor in factors:
         controls = [wire for parent in factor.scope[:-1] for wire in wires[parent]]
-        table = _padded(factor.table)
+        table = _padded(factor.table, [len(wires[name]) for name in factor.scope])
         for wire in wires[factor.name]:
             halves = table.reshape(2 ** len(controls), 2, -1).sum(-1) ** 0.5
             angles = 2 * qml.math.arctan2(halves[:, 1], halves[:, 0])
@@ -57,9 +68,9 @@ def rotations(factors: Sequence[Factor], wires: ByName[Sequence[Hashable]]) -> l
     return gates
 
 
-def _padded(table: Array) -> Array:
+def _padded(table: Array, widths: list[int]) -> Array:
     """Give each axis a power of two entries; those that are added have no probability."""
-    padded = like(np.zeros([2 ** count_bits(size) for size in table.shape]), table)
+    padded = like(np.zeros([2**width for width in widths]), table)
     padded[tuple(map(slice, table.shape))] = table
     return padded
 
@@ -106,62 +117,29 @@ def _by_setting(gate: qml.SelectPauliRot) -> list[Operator]:
     return [qml.ctrl(qml.RY(angle, target), controls, bits) for angle, bits in settings]
 
 
-def compile_query(
-    factors: Sequence[Factor], variables: Names, evidence: ByName[int], limit: int
-) -> QueryCircuit:
-    """Prune the network to the query, refuse it if it is still too wide, and compile it."""
-    needed = {*variables, *evidence}
-    for factor in reversed(factors):
-        if factor.name in needed:
-            needed.update(factor.scope)
-    ancestral = [factor for factor in factors if factor.name in needed]
-    kept = [observe(factor, evidence) for factor in ancestral]
-    if _count_qubits(kept) > limit:
-        # What the evidence cuts off from the query matters to P(evidence) alone.
-        graph = nx.Graph({factor.name: list(factor.scope) for factor in kept})
-        needed = set().union(*(nx.node_connected_component(graph, name) for name in variables))
-        kept = [factor for factor in kept if factor.name in needed]
-    n_qubits = _count_qubits(kept)
-    check_width(n_qubits, limit)
-    _check_angles(kept)
-
-    numbers = iter(range(n_qubits))
-    wires = {f.name: [next(numbers) for _ in range(count_bits(f.table.shape[-1]))] for f in kept}
-    singular = list(filter(_is_singular, kept))
+def compile_subnetwork(network: Subnetwork) -> QueryCircuit:
+    factors = [observe(factor, network.observed) for factor in network.factors]
+    _check_angles(factors)
+    wires = number_wires(factors)
     return QueryCircuit(
-        rotations([_constant(f) if f in singular else f for f in kept], wires),
-        n_qubits,
-        asked={name: wires[name] for name in variables},
-        required={wires[name][0]: 1 for name in evidence if name in wires},
-        is_possible=is_possible(ancestral, evidence),
-        ignored=[name for name in evidence if name not in wires],
-        gradient_circuits=[
-            rotations([_at_uniform(f) if f is chosen else _constant(f) for f in kept], wires)
-            for chosen in singular
-        ],
-    )
+        n_qubits=network.n_qubits,
+        asked={name: wires[name] for name in network.asked},
+        required={wires[name][0]: 1 for name in network.observed if name in wires},
+    ).followed_by(factors, wires)
 
 
 def _constant(factor: Factor) -> Factor:
     return Factor(factor.scope, factor.table.detach()) if is_tensor(factor.table) else factor
 
 
+def constant_gates(gates: list[Operator]) -> list[Operator]:
+    (constant,), _ = qml.transforms.convert_to_numpy_parameters(qml.tape.QuantumScript(gates))
+    return constant.operations
+
+
 def _at_uniform(factor: Factor) -> Factor:
     """The table moved to uniform rows. The joint is linear in it, so its gradient is the same."""
-    rows = Factor(factor.scope, factor.table / factor.table.sum(-1)[..., None])
-    return Factor(factor.scope, rows.table - _constant(rows).table + 1 / rows.table.shape[-1])
-
-
-def _count_qubits(factors: list[Factor]) -> int:
-    return sum(count_bits(factor.table.shape[-1]) for factor in factors)
-
-
-def check_width(n_qubits: int, limit: int) -> None:
-    if n_qubits > limit:
-        raise ValueError(
-            f"This query needs {n_qubits} qubits, and the limit is {limit} (max_qubits, or the "
-            "device's wires). Ask about fewer nodes, or observe nodes that are closer to them."
-        )
+    return Factor(factor.scope, factor.table - _constant(factor).table + 1 / factor.table.shape[-1])
 
 
 def _check_angles(factors: list[Factor]) -> None:

@@ -1,22 +1,20 @@
-"""A query's tables, cut down by its evidence, and whether their zeros rule that evidence out."""
+"""The tables that a query needs, with all its conditions turned into plain observations."""
 
-import math
-from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Annotated, NamedTuple, Self
 
+import networkx as nx
 import numpy as np
-import pennylane as qml
 
-from qdiff._arrays import Array, to_numpy
+from qdiff._arrays import Array, is_tensor, like, namespace
 from qdiff.bayes._names import ByName, Names
+from qdiff.bayes._node import Node
+from qdiff.bayes._query import Query
 
-_MOST_MERGED_ENTRIES = 2**22
 
-
-@dataclass(frozen=True, eq=False)
-class Factor:
+class Factor(NamedTuple):
     """A table with an axis for each node of ``scope``. A node's own axis follows its parents'."""
 
     scope: Names
@@ -28,8 +26,107 @@ class Factor:
 
     def given(self, states: ByName[int]) -> "Factor":
         """The part of the table where some nodes are in these states, without their axes."""
-        index = tuple(states.get(name, slice(None)) for name in self.scope)
-        return Factor(tuple(name for name in self.scope if name not in states), self.table[index])
+        if states.keys().isdisjoint(self.scope):
+            return self
+        index = tuple([states.get(name, slice(None)) for name in self.scope])
+        return Factor(tuple([name for name in self.scope if name not in states]), self.table[index])
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The name of a virtual child, which is observed in place of uncertain evidence on ``node``."""
+
+    node: Hashable
+
+
+@dataclass(frozen=True)
+class Subnetwork:
+    """The part of a network that bears on a query: P(asked, observed) is its sum over the rest."""
+
+    #: A table for each node, parents before their children.
+    factors: list[Factor]
+    asked: Names
+    observed: dict[Hashable, int]
+
+    @property
+    def n_qubits(self) -> int:
+        """An observed node needs one qubit, for match or mismatch."""
+        return sum(
+            1 if scope[-1] in self.observed else count_bits(table.shape[-1])
+            for scope, table in self.factors
+        )
+
+    @property
+    def ignored(self) -> list[Hashable]:
+        """The observed nodes that have no table here."""
+        present = {factor.name for factor in self.factors}
+        absent = [name for name in self.observed if name not in present]
+        return list(dict.fromkeys(n.node if isinstance(n, Reading) else n for n in absent))
+
+    def connected(self) -> Self:
+        """Without what the evidence cuts off from the query, which matters to P(evidence) alone."""
+        graph = nx.Graph(
+            {f.name: [name for name in f.scope if name not in self.observed] for f in self.factors}
+        )
+        needed: set[Hashable] = set()
+        for name in self.asked:
+            if name not in needed:
+                needed |= nx.node_connected_component(graph, name)
+        return replace(self, factors=[factor for factor in self.factors if factor.name in needed])
+
+
+def count_bits(n_states: int) -> int:
+    return max(1, (n_states - 1).bit_length())
+
+
+def number_wires(factors: Sequence[Factor]) -> dict[Hashable, list[int]]:
+    numbers = count()
+    return {f.name: [next(numbers) for _ in range(count_bits(f.table.shape[-1]))] for f in factors}
+
+
+def prune(nodes: ByName[Node], query: Query) -> Subnetwork:
+    """Keep the ancestors of the asked and observed nodes. A node that is set has none."""
+    weights, observed = query.weights, dict(query.observed)
+    needed = {*query.asked, *observed}
+    factors = []  # children first
+    for name, node in reversed(list(nodes.items())):
+        if name not in needed and name not in weights:
+            continue
+        factor = factor_of(node)
+        if name in weights:
+            reading = acceptance(weights[name])
+            if name in needed:
+                observed[Reading(name)] = 1
+                factors.append(Factor((name, Reading(name)), reading))
+            else:  # only its reading matters, which can then take its place
+                observed[name] = 1
+                table, reading = alike([factor.table, reading])
+                factor = Factor(factor.scope, table @ reading)
+        if query.intervened:
+            factor = factor.given(query.intervened)
+        needed.update(factor.scope)
+        factors.append(factor)
+    return Subnetwork(factors[::-1], query.asked, observed)
+
+
+def factor_of(node: Node) -> Factor:
+    table: Array = node.table  # type: ignore[assignment]
+    if is_tensor(table):  # its rows are rescaled here, so that a gradient sees that
+        table = table.double() / table.double().sum(-1, keepdim=True)
+    return Factor((*node.parents, node.name), table)
+
+
+def acceptance(weights: Annotated[Array, "states"]) -> Annotated[Array, "states 2"]:
+    """The table of a `Reading`: in each state, the chance of a mismatch and of a match."""
+    return namespace(weights).stack([1 - weights, weights], -1)
+
+
+def alike(tables: list[Array]) -> list[Array]:
+    """All as tensors on one device, if any is a tensor."""
+    tensor = next(
+        (table for table in tables if not isinstance(table, np.ndarray | np.generic)), None
+    )
+    return tables if tensor is None else [like(table, tensor) for table in tables]
 
 
 def observe(factor: Factor, evidence: ByName[int]) -> Factor:
@@ -38,65 +135,9 @@ def observe(factor: Factor, evidence: ByName[int]) -> Factor:
     Observed parents are taken at their observed state, so they control nothing. An observed node
     keeps two states: a mismatch, and a match.
     """
-    if parents := {name: evidence[name] for name in factor.scope[:-1] if name in evidence}:
-        factor = factor.given(parents)
+    factor = factor.given({name: evidence[name] for name in factor.scope[:-1] if name in evidence})
     if factor.name not in evidence:
         return factor
     table, state = factor.table, evidence[factor.name]
     others = table[..., :state].sum(-1) + table[..., state + 1 :].sum(-1)
-    return Factor(factor.scope, qml.math.stack([others, table[..., state]], -1))
-
-
-def is_possible(factors: Sequence[Factor], evidence: ByName[int]) -> bool:
-    """Whether P(evidence) > 0. Only the zeros decide it, so no rounding or noise can hide one."""
-    observed = (factor for factor in factors if factor.name in evidence)
-    if all(to_numpy(factor.table)[..., evidence[factor.name]].all() for factor in observed):
-        return True  # whatever the other nodes are
-    supports = (Factor(factor.scope, to_numpy(factor.table) > 0) for factor in factors)
-    return _is_satisfiable([support.given(evidence) for support in supports])
-
-
-def _is_satisfiable(constraints: list[Factor]) -> bool:
-    """Whether some states make every Boolean table true, by variable elimination."""
-    if not all(np.any(constraint.table) for constraint in constraints):
-        return False
-    sizes: dict[Hashable, int] = {}
-    buckets: dict[Hashable, list[Factor]] = defaultdict(list)
-    for constraint in constraints:
-        if not np.all(constraint.table):
-            sizes.update(zip(constraint.scope, constraint.table.shape, strict=True))
-            for name in constraint.scope:
-                buckets[name].append(constraint)
-
-    def neighbours(name: Hashable) -> list[Hashable]:
-        return list(dict.fromkeys(other for each in buckets[name] for other in each.scope))
-
-    costs = {name: math.prod(map(sizes.__getitem__, neighbours(name))) for name in buckets}
-    while costs:
-        name = min(costs, key=costs.__getitem__)
-        if costs[name] > _MOST_MERGED_ENTRIES:
-            # Too wide to merge: try each state of the node that most tables share.
-            hub = max(costs, key=lambda other: len(buckets[other]))
-            left = list(dict.fromkeys(each for other in costs for each in buckets[other]))
-            cases = ([each.given({hub: state}) for each in left] for state in range(sizes[hub]))
-            return any(map(_is_satisfiable, cases))
-        scope, bucket = [other for other in neighbours(name) if other != name], buckets[name]
-        merged = Factor(tuple(scope), np.asarray(_all_of(bucket, [name, *scope]).any(axis=0)))
-        if not np.any(merged.table):
-            return False
-        added = [] if np.all(merged.table) else [merged]
-        for other in scope:
-            buckets[other] = [each for each in buckets[other] if each not in bucket] + added
-            costs[other] = math.prod(map(sizes.__getitem__, neighbours(other)))
-        del costs[name]
-    return True
-
-
-def _all_of(constraints: list[Factor], scope: list[Hashable]) -> np.ndarray:
-    """The conjunction of Boolean tables, with an axis for each node of ``scope``."""
-    merged = np.ones([1] * len(scope), dtype=bool)
-    for constraint in constraints:
-        table = np.expand_dims(constraint.table, tuple(range(len(constraint.scope), len(scope))))
-        axes = [scope.index(name) for name in constraint.scope]
-        merged = merged & np.moveaxis(table, range(len(axes)), axes)
-    return merged
+    return Factor(factor.scope, namespace(table).stack([others, table[..., state]], -1))

@@ -1,26 +1,24 @@
 """Answering queries by amplitude amplification and rejection."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
 
-import numpy as np
-
-from qdiff._arrays import Array, to_numpy
-from qdiff._limits import check_count, check_number, check_shots, require_memory
-from qdiff._queuing import unrecorded
-from qdiff._seeding import Seed, draw_seed, make_rng
-from qdiff.bayes._names import ByName, Names, as_names, check_node, describe, find_states, listing
+from qdiff._limits import check_count, check_number, check_shots
+from qdiff._seeding import Seed
+from qdiff.bayes import _simulation
+from qdiff.bayes._names import ByName
 from qdiff.bayes._network import BayesianNetwork
-from qdiff.bayes._posterior import Posterior
+from qdiff.bayes._posterior import MostProbable, Posterior
 from qdiff.bayes._preparation import StatePreparation
-from qdiff.bayes._runner import Runner
-from qdiff.bayes._search import Likelihood, reach_precision, spend_shots
-from qdiff.devices import Backend, make_device
+from qdiff.bayes._query import Evidence, Likelihoods, Query, Variables, read_query
+from qdiff.bayes._resources import Resources, count_resources
+from qdiff.bayes._settings import MAX_QUBITS, MAX_ROUNDS, Settings
 from qdiff.storage import Storable, schema
 
-MAX_QUBITS = 30
-MAX_ROUNDS = 10**6
-_IDEAL_ROUNDS, _NOISY_ROUNDS = 1000, 2
-_ROUNDING_ULPS = 450  # a simulated number that is smaller may be all rounding
+if TYPE_CHECKING:
+    from qdiff.devices import Backend
+
+_DEFAULT_PRECISION = 0.01
 
 
 class QuantumInference(Storable):
@@ -43,9 +41,12 @@ class QuantumInference(Storable):
         The depth budget. By default 1,000 on a noise-free simulator and 2 elsewhere, where deep
         circuits give noise. 0 is plain rejection sampling.
     max_qubits : int, default=26
-        Queries that need more are refused. At most 30.
+        A device runs no wider circuit, and a contraction holds no table with more entries than
+        such a state. At most 30.
     backend : str or Device, default="auto"
-        A PennyLane device or its name, ``"fake_…"`` or ``"ibm_…"``.
+        A PennyLane device or its name, ``"fake_…"`` or ``"ibm_…"``, runs the circuit. ``"auto"``
+        gets the same distribution of outcomes at any width by contracting the network's tables,
+        which is classical inference.
     random_state : int, Generator or None, default=None
         Seeds the shots. With an integer, the same query gives the same answer.
 
@@ -68,7 +69,7 @@ class QuantumInference(Storable):
         precision: float | None = None,
         max_rounds: int | None = None,
         max_qubits: int = 26,
-        backend: Backend = "auto",
+        backend: "Backend" = "auto",
         random_state: Seed = None,
     ) -> None:
         if callable(network):
@@ -89,49 +90,106 @@ class QuantumInference(Storable):
 
     def query(
         self,
-        variables: Hashable | Iterable[Hashable] = None,
-        evidence: ByName[Hashable] | None = None,
+        variables: Variables = None,
+        evidence: Evidence | None = None,
+        *,
+        do: ByName[Hashable] | None = None,
+        likelihood: Likelihoods | None = None,
     ) -> Posterior:
         """Return the joint posterior of ``variables`` given ``evidence``.
 
         Parameters
         ----------
         variables : name or list of names, optional
-            By default, every node that is not observed.
+            By default, every node whose state is not known.
         evidence : dict, optional
-            The observed state of some nodes.
+            For some nodes, the observed state, or a list of the states that it may be in.
+        do : dict, optional
+            Interventions: nodes that are set to a state, whatever their parents.
+        likelihood : dict, optional
+            Soft evidence: for some nodes, P(what was seen | state) for each state, as a list, a
+            tensor or a dict by state. Only the ratios matter to the posterior.
         """
+        query = self._read(variables, evidence, do, likelihood)
+        if self.backend == "auto" and isinstance(self.network, BayesianNetwork):
+            return _simulation.answer(self.network, query, self._settings())
+        from qdiff.bayes import _execution  # PennyLane takes seconds to import
+
+        return _execution.answer(self.network, query, self.backend, self._settings())
+
+    def most_probable(
+        self,
+        variables: Variables = None,
+        evidence: Evidence | None = None,
+        *,
+        do: ByName[Hashable] | None = None,
+        likelihood: Likelihoods | None = None,
+    ) -> MostProbable:
+        """Return the likeliest joint state of ``variables``. The arguments are :meth:`query`'s.
+
+        With ``backend="auto"`` it builds no joint table, so it can explain a whole network.
+
+        Examples
+        --------
+        >>> inference = QuantumInference(BayesianNetwork.example("alarm"))
+        >>> best = inference.most_probable(evidence={"BP": "LOW"})
+        >>> len(best.state), best.state["TPR"]
+        (36, 'LOW')
+        """
+        if self.backend == "auto" and isinstance(self.network, BayesianNetwork):
+            query = self._read(variables, evidence, do, likelihood)
+            return _simulation.most_probable(self.network, query, self._settings())
+        return self.query(variables, evidence, do=do, likelihood=likelihood).most_probable()
+
+    def resources(
+        self,
+        variables: Variables = None,
+        evidence: Evidence | None = None,
+        *,
+        do: ByName[Hashable] | None = None,
+        likelihood: Likelihoods | None = None,
+        precision: float | None = None,
+        evidence_probability: float | None = None,
+    ) -> Resources:
+        """Return what a query would cost a processor, beside plain rejection. Nothing is run.
+
+        Parameters
+        ----------
+        variables, evidence, do, likelihood
+            As for :meth:`query`.
+        precision : float, optional
+            The half-width of the 95% intervals. By default the model's own, or else 0.01.
+        evidence_probability : float, optional
+            P(evidence), or a guess at it. By default it is computed, which needs a network that
+            can be contracted, or a circuit of your own that fits ``max_qubits``.
+
+        Examples
+        --------
+        >>> inference = QuantumInference(BayesianNetwork.example("alarm"))
+        >>> cost = inference.resources("HYPOVOLEMIA", {"BP": "LOW", "HISTORY": "TRUE"})
+        >>> cost.n_qubits, cost.rounds, cost.shots < cost.rejection.shots
+        (38, 3, True)
+        """
+        query = self._read(variables, evidence, do, likelihood)
+        if precision is None:
+            precision = self.precision or _DEFAULT_PRECISION
+        check_number("precision", precision, low=1e-4, high=0.5)
+        settings = Settings(None, precision, self.max_rounds, self.max_qubits)
+        return count_resources(self.network, query, settings, evidence_probability)
+
+    def _read(
+        self,
+        variables: Variables,
+        evidence: Evidence | None,
+        do: ByName[Hashable] | None,
+        likelihood: Likelihoods | None,
+    ) -> Query:
         self._check_settings()
-        states = self.network.states
-        observed = find_states(states, {} if evidence is None else evidence, "evidence")
-        asked = {name: states[name] for name in self._check_variables(variables, observed)}
-        evidence = {name: states[name][index] for name, index in observed.items()}
+        return read_query(self.network.states, variables, evidence, do, likelihood)
 
-        labels = getattr(self.backend, "wires", None)
-        limit = min(self.max_qubits, len(labels)) if labels else self.max_qubits
-        with unrecorded():
-            query = self.network._compile(tuple(asked), observed, limit)
-        if not query.is_possible:
-            raise self._no_posterior(evidence, "has probability 0, by the zeros in the tables")
-        n_qubits = query.n_qubits
-        require_memory(48 * 2**n_qubits, f"A query on {n_qubits} qubits", "Ask about fewer nodes.")
-        rng = make_rng(self.random_state)
-        device = make_device(self.backend, n_qubits, random_state=draw_seed(rng))
-        runner = Runner(query, device, tuple(map(len, asked.values())))
-
-        if self.shots is None and self.precision is None:
-            joint = self._exact_joint(runner, evidence)
-            total = float(joint.sum()) if isinstance(joint, np.ndarray) else joint.sum()
-            posterior = Posterior(asked, evidence, joint / total, total, n_qubits)
-        else:
-            likelihood, counts = self._sample(runner, evidence), runner.counts
-            total = float(np.sin(likelihood.best) ** 2)
-            posterior = Posterior(asked, evidence, counts / counts.sum(), total, n_qubits, counts)
-            posterior.trials, posterior._order_seed = likelihood.trials, draw_seed(rng)
-        if query.ignored or not evidence:
-            posterior.evidence_probability = None if query.ignored else 1.0
-        posterior.ignored_evidence, posterior.noisy = query.ignored, not runner.traits.is_exact
-        return posterior
+    def _settings(self) -> Settings:
+        seed = self.random_state
+        return Settings(self.shots, self.precision, self.max_rounds, self.max_qubits, seed)
 
     def _check_settings(self) -> None:
         check_shots(self.shots)
@@ -142,55 +200,3 @@ class QuantumInference(Storable):
             check_number("precision", self.precision, low=1e-4, high=0.5)
             if self.shots is not None:
                 raise ValueError("Give shots or a precision, not both.")
-
-    def _check_variables(
-        self, variables: Hashable | Iterable[Hashable], observed: ByName[int]
-    ) -> Names:
-        states = self.network.states
-        unobserved = (name for name in states if name not in observed)
-        names = as_names(unobserved if variables is None else variables)
-        if not names:
-            raise ValueError(f"A query needs a node to ask about. The nodes are {listing(states)}.")
-        for name in names:
-            check_node(states, name)
-            if name in observed or names.count(name) > 1:
-                fault = "both asked about and observed" if name in observed else "asked about twice"
-                raise ValueError(f"Node {name!r} is {fault}. Name it once.")
-        return names
-
-    def _exact_joint(self, runner: Runner, evidence: ByName[Hashable]) -> Array:
-        joint = runner.exact()
-        total = to_numpy(joint).sum()
-        rounding = _ROUNDING_ULPS * np.finfo(total.dtype).eps
-        # A state vector rounds amplitudes, and a density matrix the probabilities themselves.
-        least = rounding**2 if runner.traits.is_exact else rounding
-        if not total > least:
-            raise self._no_posterior(evidence, f"has probability 0 (or below {least:.0e})")
-        return joint
-
-    def _sample(self, runner: Runner, evidence: ByName[Hashable]) -> Likelihood:
-        max_rounds = self.max_rounds if runner.query.required else 0
-        if max_rounds is None:
-            max_rounds = _IDEAL_ROUNDS if runner.traits.is_exact else _NOISY_ROUNDS
-        if self.precision is not None:
-            likelihood = reach_precision(
-                runner.sample, self.precision, max_rounds, runner.counts.sum
-            )
-        else:
-            likelihood = spend_shots(runner.sample, int(self.shots or 0), max_rounds)
-        trials = likelihood.trials
-        if not runner.counts.any():
-            raise ValueError(
-                f"No sample was accepted: none of {sum(t.shots for t in trials):,} shots, at up to "
-                f"{max(t.rounds for t in trials):,} rounds, matched {describe(evidence)}. That "
-                "evidence has probability 0, or is too rare: raise shots or max_rounds."
-            )
-        return likelihood
-
-    def _no_posterior(self, evidence: ByName[Hashable], cause: str) -> ValueError:
-        states = self.network.states
-        choices = (f"The states of {name!r} are {listing(states[name])}." for name in evidence)
-        return ValueError(
-            f"The evidence {describe(evidence)} {cause}, so there is no posterior. "
-            + " ".join(choices)
-        )

@@ -9,22 +9,21 @@ from typing import TYPE_CHECKING, Self
 
 import networkx as nx
 import numpy as np
-from pennylane.operation import Operator
 
-from qdiff._arrays import is_tensor
 from qdiff._limits import check_choice, check_number
-from qdiff.bayes._circuit import QueryCircuit, apply_network, compile_query, count_bits
 from qdiff.bayes._counting import count_tables
-from qdiff.bayes._factors import Factor
+from qdiff.bayes._factors import count_bits, factor_of
 from qdiff.bayes._files import read_nodes
-from qdiff.bayes._names import ByName, Names, States, as_names, check_node, find_state, listing
+from qdiff.bayes._names import ByName, States, as_names, check_node, find_state, listing
 from qdiff.bayes._node import Node, Table, checked_states, checked_table
-from qdiff.bayes._plots import draw_network, new_axes
+from qdiff.bayes._plots import fit_figure, new_axes
+from qdiff.bayes._query import Evidence, Likelihoods, describe_likelihood, describe_seen
 from qdiff.storage import Storable, schema
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+    from pennylane.operation import Operator
     from pgmpy.models import DiscreteBayesianNetwork
 
 _NO_YES = ("no", "yes")
@@ -165,30 +164,42 @@ class BayesianNetwork(Storable):
         bits = {name: count_bits(len(states)) for name, states in self.states.items()}
         return {n: [n] if b == 1 else [f"{n}[{i}]" for i in range(b)] for n, b in bits.items()}
 
-    def circuit(self) -> list[Operator]:
+    def circuit(self) -> "list[Operator]":
         """Apply the gates that prepare the joint distribution, in a QNode or for ``qml.draw``."""
-        return apply_network(self._factors(), self.wires)
+        from qdiff.bayes._circuit import apply_network
+
+        wires = self.wires
+        return apply_network([factor_of(node) for node in self.nodes.values()], wires)
 
     def plot(
         self,
         ax: "Axes | None" = None,
         query: Hashable | Iterable[Hashable] = (),
-        evidence: ByName[Hashable] | None = None,
+        evidence: Evidence | None = None,
+        *,
+        do: ByName[Hashable] | None = None,
+        likelihood: Likelihoods | None = None,
+        resize: bool | None = None,
     ) -> "Axes":
-        """Draw the graph, with the queried and observed nodes marked. Returns the axes."""
-        ax = ax or new_axes()
+        """Draw the graph, with a query's nodes marked, and return the axes.
+
+        The text shrinks with the picture, so labels never overlap. ``resize`` makes the figure as
+        large as the network needs; by default only a new figure is resized.
+        """
+        from qdiff.bayes._drawing import draw_network
+
+        evidence, do, likelihood = evidence or {}, do or {}, likelihood or {}
         graph = nx.DiGraph({name: list(node.parents) for name, node in self.nodes.items()})
-        draw_network(ax, graph.reverse(), as_names(query), evidence or {})
-        return ax
-
-    def _factors(self) -> list[Factor]:
-        return [
-            Factor((*n.parents, n.name), n.table if is_tensor(n.table) else np.asarray(n.table))
-            for n in self.nodes.values()
-        ]
-
-    def _compile(self, variables: Names, evidence: ByName[int], limit: int) -> QueryCircuit:
-        return compile_query(self._factors(), variables, evidence, limit)
+        graph.remove_edges_from(list(graph.out_edges(list(do))))
+        roles = dict.fromkeys([*evidence, *likelihood], "observed") | dict.fromkeys(do, "set")
+        roles |= dict.fromkeys(as_names(query), "queried")
+        captions = {name: describe_likelihood(values) for name, values in likelihood.items()}
+        captions |= {name: describe_seen(seen) for name, seen in {**evidence, **do}.items()}
+        axes = ax or new_axes()
+        draw_network(axes, graph.reverse(), roles, captions)
+        if resize or (resize is None and ax is None):
+            fit_figure(axes)
+        return axes
 
     def __repr__(self) -> str:
         return f"<BayesianNetwork of {len(self.nodes)} nodes: {listing(self.nodes)}>"

@@ -1,12 +1,19 @@
 """A user's own circuit, in place of a network."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING
 
-import pennylane as qml
-
-from qdiff.bayes._circuit import QueryCircuit, check_width
-from qdiff.bayes._names import ByName, Names, States, as_names, check_node, listing
+from qdiff.bayes._factors import Factor, Reading, acceptance
+from qdiff.bayes._names import ByName, States, as_names, check_node, listing
+from qdiff.bayes._query import Query
 from qdiff.storage import Storable, schema
+
+if TYPE_CHECKING:
+    from pennylane.tape import QuantumScript
+
+    from qdiff.bayes._circuit import QueryCircuit
+
+_MOST_WIRES_OF_A_VARIABLE = 20
 
 
 class StatePreparation(Storable):
@@ -24,6 +31,7 @@ class StatePreparation(Storable):
 
     Examples
     --------
+    >>> import pennylane as qml
     >>> def prepare():
     ...     qml.Hadamard("a")
     ...     qml.CNOT(["a", "b"])
@@ -52,7 +60,11 @@ class StatePreparation(Storable):
                 f"got {self.wires}."
             )
         sizes = {name: 2 ** len(own) for name, own in self.wires.items()}
-        check_width(max(map(len, self.wires.values())), 20)
+        if (widest := max(map(len, self.wires.values()))) > _MOST_WIRES_OF_A_VARIABLE:
+            raise ValueError(
+                f"A variable has {widest} wires, and the limit is {_MOST_WIRES_OF_A_VARIABLE}. "
+                "Split it into several."
+            )
         self.states: States = {name: tuple(range(size)) for name, size in sizes.items()}
         for name, names in (states or {}).items():
             check_node(self.states, name)
@@ -63,18 +75,34 @@ class StatePreparation(Storable):
                 )
             self.states = {**self.states, name: tuple(names)}
 
-    def _record(self) -> qml.tape.QuantumScript:
-        return qml.tape.make_qscript(self.quantum_function)()
+    def _record(self) -> "QuantumScript":
+        from pennylane.tape import make_qscript
 
-    def _compile(self, variables: Names, evidence: ByName[int], limit: int) -> QueryCircuit:
+        return make_qscript(self.quantum_function)()
+
+    def _compile(self, query: Query) -> "QueryCircuit":
+        from qdiff.bayes._circuit import QueryCircuit
+
+        if query.intervened:
+            raise ValueError(
+                "do needs a network's causal graph, which a circuit of your own does not have. "
+                "Change the circuit itself, or use a BayesianNetwork."
+            )
         circuit = self._record()
-        check_width(len(circuit.wires), limit)
         numbers = {wire: number for number, wire in enumerate(circuit.wires)}
-        gates = [gate.map_wires(numbers) for gate in circuit.operations]
+        wires = {name: [numbers[wire] for wire in own] for name, own in self.wires.items()}
         required = {
-            numbers[wire]: state >> shift & 1
-            for name, state in evidence.items()
-            for shift, wire in enumerate(reversed(self.wires[name]))
+            wire: state >> shift & 1
+            for name, state in query.observed.items()
+            for shift, wire in enumerate(reversed(wires[name]))
         }
-        asked = {name: [numbers[wire] for wire in self.wires[name]] for name in variables}
-        return QueryCircuit(gates, len(numbers), asked, required)
+        readings = []
+        for wire, (name, weights) in enumerate(query.weights.items(), len(numbers)):
+            readings.append(Factor((name, Reading(name)), acceptance(weights)))
+            wires[Reading(name)], required[wire] = [wire], 1
+        return QueryCircuit(
+            n_qubits=len(numbers) + len(readings),
+            asked={name: wires[name] for name in query.asked},
+            required=required,
+            gates=[gate.map_wires(numbers) for gate in circuit.operations],
+        ).followed_by(readings, wires)

@@ -1,19 +1,24 @@
 """Running a query's circuits, and rejecting what does not match the evidence."""
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
 import pennylane as qml
 from pennylane.devices import Device
 from pennylane.operation import Operation, Operator
+from pennylane.tape import QuantumScript
 from pennylane.wires import WiresLike
 
-from qdiff._arrays import Array, like, to_numpy
+from qdiff._arrays import Array, Integers, like, to_numpy
 from qdiff._queuing import unrecorded
-from qdiff.bayes._circuit import QueryCircuit
+from qdiff._traits import is_processor
+from qdiff.bayes._circuit import QueryCircuit, constant_gates
 from qdiff.bayes._search import Trial
 from qdiff.devices import RowDevice, make_qnode, traits_of
+
+_ROUNDING_ULPS = 450  # a simulated number that is smaller may be all rounding
 
 
 class Preparation(Operation):
@@ -52,35 +57,63 @@ class Runner:
             joint = joint + (term - like(to_numpy(term), term))  # adds a gradient, and no value
         return joint
 
+    def least_probability(self, joint: Array) -> float:
+        """The smallest sum of ``joint`` that is told apart from 0."""
+        rounding = _ROUNDING_ULPS * float(np.finfo(to_numpy(joint).dtype).eps)
+        # A state vector rounds amplitudes, and a density matrix the probabilities themselves.
+        return rounding**2 if self.traits.is_exact else rounding
+
+    @property
+    def accepted(self) -> int:
+        return int(self.counts.sum())
+
     def sample(self, rounds: Sequence[int], shots: int) -> list[Trial]:
         """Run a circuit for each number of rounds, all in one job, and keep the matching shots."""
-        results = qml.execute(self._tapes(rounds, shots), self.device, diff_method=None)
-        trials = []
-        for k, frequencies in zip(rounds, results, strict=True):
-            matching = np.rint(to_numpy(self._matching(frequencies)) * shots).astype(np.int64)
-            self.counts += to_numpy(self._valid(matching))
-            trials.append(Trial(k, shots, min(int(matching.sum()), shots)))
-        return trials
+        tapes = [self.tape(self.amplified(k), shots) for k in rounds]
+        return list(map(self.keep, rounds, map(as_counts, self.execute(tapes), tapes)))
+
+    def keep(self, rounds: int, counts: Integers) -> Trial:
+        """Add the matching ones among a circuit's counts to the samples."""
+        matching = to_numpy(self._matching(counts))
+        self.counts += to_numpy(self._valid(matching))
+        return Trial(rounds, int(counts.sum()), int(matching.sum()))
+
+    def execute(self, tapes: Sequence[QuantumScript]) -> list:
+        return list(qml.execute(tapes, self.device, diff_method=None))
 
     @unrecorded()
-    def _tapes(self, rounds: Sequence[int], shots: int) -> list[qml.tape.QuantumScript]:
-        tape = qml.tape.QuantumScript(self._on_device_wires(self.query.gates))
-        (constant,), _ = qml.transforms.convert_to_numpy_parameters(tape)
-        gates = constant.operations
-        measurement = [qml.probs(self.measured)]
-        return [
-            qml.tape.QuantumScript(gates + self._rounds(gates, k), measurement, shots)
-            for k in rounds
-        ]
+    def tape(self, gates: list[Operator], shots: int, parts: int = 1) -> QuantumScript:
+        """With ``parts`` times the ``shots``: as rows on a processor, whose jobs have one size."""
+        vector = [shots] * parts if self.is_processor and parts > 1 else shots * parts
+        return QuantumScript(gates, [qml.probs(self.measured)], vector)
 
-    def _rounds(self, gates: list[Operator], count: int) -> list[Operator]:
-        if not count:
-            return []
+    @property
+    def is_processor(self) -> bool:
+        return self.traits.knows_noise and is_processor(getattr(self.device, "backend", None))
+
+    @unrecorded()
+    def amplified(self, rounds: int) -> list[Operator]:
+        """The preparation, and so many Grover rounds."""
+        if not rounds:
+            return self._gates
+        preparation = Preparation(self.wires, tuple(self._gates))
         bits = list(self.query.required.values())
-        oracle = qml.FlipSign(bits, self.measured[: len(bits)])
-        if len(bits) == 1 and not isinstance(self.device, RowDevice):
-            oracle = qml.Z(self.measured[0])  # PennyLane cannot decompose a one-wire FlipSign
-        return [qml.AmplitudeAmplification(Preparation(self.wires, tuple(gates)), oracle, count)]
+        oracle = self._flip_sign(bits, self.measured[: len(bits)])
+        if self.traits.is_exact:
+            return [*self._gates, qml.AmplitudeAmplification(preparation, oracle, rounds)]
+        # The same operator. The template's reflection would decompose into twice the gates or more.
+        reflection = self._flip_sign([0] * len(self.wires), self.wires)
+        return self._gates + [oracle, qml.adjoint(preparation), reflection, preparation] * rounds
+
+    def _flip_sign(self, bits: list[int], wires: list[Hashable]) -> Operator:
+        # PennyLane cannot decompose a one-wire FlipSign, which is Z up to a global phase.
+        if len(bits) == 1 and not (self.traits.is_exact and isinstance(self.device, RowDevice)):
+            return qml.Z(wires[0])
+        return qml.FlipSign(bits, wires)
+
+    @cached_property
+    def _gates(self) -> list[Operator]:
+        return constant_gates(self._on_device_wires(self.query.gates))
 
     def _on_device_wires(self, gates: list[Operator]) -> list[Operator]:
         if self.wires == list(range(len(self.wires))):
@@ -112,3 +145,9 @@ class Runner:
     def _valid(self, table: Array) -> Array:
         """Drop the bit patterns that stand for no state, which only noise can give."""
         return table[tuple(map(slice, self.counts.shape))]
+
+
+def as_counts(frequencies: Array | tuple[Array, ...], tape: QuantumScript) -> Integers:
+    """The counts of all the tape's shots, from the frequencies in each of its equal parts."""
+    mean = np.mean(frequencies, axis=0) if isinstance(frequencies, tuple) else to_numpy(frequencies)
+    return np.rint(mean * tape.shots.total_shots).astype(np.int64)

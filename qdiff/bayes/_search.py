@@ -7,7 +7,8 @@ doubling, until a is known roughly, and then spends what is left at the best dep
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import ndtri, xlogy
@@ -37,6 +38,40 @@ class Trial(NamedTuple):
 Run = Callable[[Sequence[int], int], list[Trial]]
 
 
+class Sampler(Protocol):
+    """Where a query's shots come from."""
+
+    @property
+    def accepted(self) -> int:
+        """The samples so far that matched the evidence."""
+
+    def sample(self, rounds: Sequence[int], shots: int) -> list[Trial]:
+        """Run each number of rounds, with the given shots each, in one job."""
+
+
+@dataclass
+class PlaneSampler:
+    """Shots with no circuit: the amplified state stays in the plane of matches and mismatches.
+
+    Which states the matches are in does not depend on the rounds, so it can be drawn afterwards.
+    """
+
+    evidence_probability: float
+    rng: np.random.Generator
+    accepted: int = 0
+
+    def sample(self, rounds: Sequence[int], shots: int) -> list[Trial]:
+        angle = angle_of(self.evidence_probability)
+        chances = (math.sin((2 * k + 1) * angle) ** 2 for k in rounds)
+        matched = [int(self.rng.binomial(shots, chance)) for chance in chances]
+        self.accepted += sum(matched)
+        return [Trial(k, shots, count) for k, count in zip(rounds, matched, strict=True)]
+
+
+def angle_of(probability: float) -> float:
+    return math.asin(math.sqrt(min(max(probability, 0.0), 1.0)))
+
+
 class Likelihood:
     """The likelihood of the angle a, on a grid that narrows as trials come in."""
 
@@ -52,7 +87,8 @@ class Likelihood:
         while True:
             turns = (2 * rounds + 1) * self.angles
             terms = xlogy(matched, np.sin(turns) ** 2) + xlogy(shots - matched, np.cos(turns) ** 2)
-            self.fall = terms.sum(0).max() - terms.sum(0)
+            heights = terms.sum(0)
+            self.fall = heights.max() - heights
             low, high = self.bounds(_RULED_OUT)
             if math.log(high / low) >= math.log(self.angles[-1] / self.angles[0]) / 2:
                 return
@@ -61,6 +97,10 @@ class Likelihood:
     @property
     def best(self) -> float:
         return float(self.angles[self.fall.argmin()])
+
+    @property
+    def evidence_probability(self) -> float:
+        return math.sin(self.best) ** 2
 
     def bounds(self, fall: float) -> tuple[float, float]:
         """The grid points just outside all angles whose log-likelihood falls by at most this."""
@@ -81,16 +121,48 @@ class Likelihood:
 
     def cheapest_rounds(self, max_rounds: int) -> int:
         """The rounds that give the most accepted samples for each preparation."""
-        below = min(max(int((_BEST_TURN / self.best - 1) / 2), 0), max_rounds)
-        rounds = np.unique([0, below, min(below + 1, max_rounds)])
+        rounds = candidate_rounds(self.best, max_rounds)
         return int(rounds[np.argmax(self.acceptance(rounds) / (2 * rounds + 1))])
+
+
+def candidate_rounds(angle: float, max_rounds: int) -> Integers:
+    """None, and the rounds on either side of the best turn."""
+    below = min(max(int((_BEST_TURN / angle - 1) / 2), 0), max_rounds)
+    return np.array([0, below, min(below + 1, max_rounds)])
+
+
+def samples_for(precision: float) -> int:
+    """The samples that put every 95% interval within ± ``precision``.
+
+    They are set for the worst case, a probability of one half. Stopping as soon as the intervals
+    happened to be narrow would bias the answer.
+    """
+    return math.ceil((ndtri(0.975) / (2 * precision)) ** 2 + 1 / precision)
+
+
+def shots_for(samples: int, acceptance: float) -> int:
+    """The shots that are all but sure to give so many accepted samples."""
+    return math.ceil((samples + 2 * math.sqrt(samples)) / acceptance)
+
+
+def check_affordable(shots: int, precision: float) -> None:
+    if shots > MAX_SHOTS:
+        raise ValueError(
+            f"A precision of {precision:g} would take over {MAX_SHOTS:,} shots. "
+            "Ask for less, or raise max_rounds."
+        )
 
 
 def search(run: Run, shots: int, max_rounds: int) -> tuple[Likelihood, int]:
     """Probe with a part of ``shots``. Return what was learnt, and how many shots are left."""
     first = shots if max_rounds == 0 else max(shots // 8, 1)
     likelihood = Likelihood(run([0], first))
-    left, each, deepest = shots - first, max(shots // 64, 3), 0
+    return likelihood, probe(run, likelihood, shots, max_rounds)
+
+
+def probe(run: Run, likelihood: Likelihood, shots: int, max_rounds: int) -> int:
+    """Go deeper than the first trial, until the angle is known. Return what is left of `shots`."""
+    left, each, deepest = shots - likelihood.trials[0].shots, max(shots // 64, 3), 0
     while deepest < max_rounds and left >= 2 * each:
         low, high = likelihood.bounds(_UNLIKELY)
         budget_decides = (2 * max_rounds + 1) * high < _BEST_TURN
@@ -107,7 +179,16 @@ def search(run: Run, shots: int, max_rounds: int) -> tuple[Likelihood, int]:
         # A probe that goes no deeper shows that shots are lacking, not depth.
         each *= 1 if rounds[-1] > 2 * deepest else 2
         deepest = max(deepest, rounds[-1])
-    return likelihood, left
+    return left
+
+
+def collect(
+    sampler: Sampler, shots: int | None, precision: float | None, max_rounds: int
+) -> Likelihood:
+    """Sample to the ``precision`` or, if there is none, use the ``shots``."""
+    if precision is None:
+        return spend_shots(sampler.sample, shots or 0, max_rounds)
+    return reach_precision(sampler.sample, precision, max_rounds, lambda: sampler.accepted)
 
 
 def spend_shots(run: Run, shots: int, max_rounds: int) -> Likelihood:
@@ -121,22 +202,14 @@ def spend_shots(run: Run, shots: int, max_rounds: int) -> Likelihood:
 def reach_precision(
     run: Run, precision: float, max_rounds: int, accepted: Callable[[], int]
 ) -> Likelihood:
-    """Sample until every 95% interval is within ± ``precision``.
-
-    The count that this takes is set for the worst case, a probability of one half. Stopping as
-    soon as the intervals happened to be narrow would bias the answer.
-    """
-    needed = math.ceil((ndtri(0.975) / (2 * precision)) ** 2 + 1 / precision)
+    """Sample until every 95% interval is within ± ``precision``."""
+    needed = samples_for(precision)
     likelihood, left = search(run, max(needed, 1024), max_rounds)
     if left and not accepted():
         likelihood.add(*run([max_rounds], left))
     while accepted() and (missing := needed - accepted()) > 0:
         rounds = likelihood.cheapest_rounds(max_rounds)
-        shots = math.ceil((missing + 2 * math.sqrt(missing)) / likelihood.acceptance(rounds))
-        if shots + sum(trial.shots for trial in likelihood.trials) > MAX_SHOTS:
-            raise ValueError(
-                f"A precision of {precision:g} would take over {MAX_SHOTS:,} shots. "
-                "Ask for less, or raise max_rounds."
-            )
+        shots = shots_for(missing, float(likelihood.acceptance(rounds)))
+        check_affordable(shots + sum(trial.shots for trial in likelihood.trials), precision)
         likelihood.add(*run([rounds], shots))
     return likelihood

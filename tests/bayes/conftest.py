@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 from qdiff.bayes import BayesianNetwork, Node
@@ -23,7 +25,6 @@ def burglary():
 def pgmpy_model():
     """Read a network that pgmpy ships with pgmpy alone."""
     import gzip
-    from functools import cache
     from importlib.resources import files
 
     from pgmpy.readwrite import BIFReader
@@ -38,3 +39,9 @@ def pgmpy_model():
         return model
 
     return read
+
+
+@pytest.fixture(scope="session")
+def example():
+
+    return cache(BayesianNetwork.example)

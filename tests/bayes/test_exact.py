@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qdiff import Noise
-from qdiff.bayes import BayesianNetwork, Node, QuantumInference, StatePreparation, _factors
+from qdiff.bayes import BayesianNetwork, Node, QuantumInference, StatePreparation, _contraction
 
 JOHN = {"john_calls": "yes"}
 
@@ -32,11 +32,12 @@ def test_reference_values(pair, burglary):
 
 
 @pytest.mark.parametrize("name", ["cancer", "earthquake", "asia", "survey", "sachs", "child"])
-def test_random_queries_agree_with_pgmpy(pgmpy_model, name):
+def test_the_circuits_of_random_queries_agree_with_pgmpy(pgmpy_model, name):
     from pgmpy.inference import VariableElimination
 
     model, rng = pgmpy_model(name), np.random.default_rng(0)
-    ours, theirs = QuantumInference(BayesianNetwork.example(name)), VariableElimination(model)
+    ours = QuantumInference(BayesianNetwork.example(name), backend="qdiff.batch")
+    theirs = VariableElimination(model)
     for row in range(8):
         nodes = rng.permutation(list(model.nodes)).tolist()
         asked, evidence = nodes[: 1 + row % 2], {}
@@ -58,7 +59,8 @@ def test_random_queries_agree_with_pgmpy(pgmpy_model, name):
 
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(st.lists(st.integers(1, 5), min_size=3, max_size=4), st.integers(0, 999))
-def test_any_network_agrees_with_its_product_of_tables(sizes, seed):
+@pytest.mark.parametrize("backend", ["auto", "qdiff.batch"])
+def test_any_network_agrees_with_its_product_of_tables(backend, sizes, seed):
     rng, nodes, operands = np.random.default_rng(seed), [], []
     for name, size in enumerate(sizes):
         parents = [int(p) for p in rng.permutation(name) if rng.random() < 0.6]
@@ -68,7 +70,8 @@ def test_any_network_agrees_with_its_product_of_tables(sizes, seed):
     first, second, observed = rng.permutation(len(sizes))[:3].tolist()
     state = int(rng.integers(sizes[observed]))
     joint = np.einsum(*operands, [first, second, observed])[..., state]
-    posterior = QuantumInference(BayesianNetwork(nodes)).query([first, second], {observed: state})
+    inference = QuantumInference(BayesianNetwork(nodes), backend=backend)
+    posterior = inference.query([first, second], {observed: state})
     np.testing.assert_allclose(posterior.table, joint / joint.sum(), atol=1e-12)
     np.testing.assert_allclose(posterior.marginal(second).table, joint.sum(0) / joint.sum())
     assert posterior.evidence_probability == pytest.approx(joint.sum())
@@ -83,7 +86,7 @@ def test_nothing_is_remembered(burglary):
 
 
 def test_evidence_that_cuts_the_query_off_lets_it_fit(pgmpy_model):
-    inference = QuantumInference(BayesianNetwork.example("alarm"))
+    inference = QuantumInference(BayesianNetwork.example("alarm"), backend="qdiff.batch")
     posterior = inference.query("HRBP", {"HR": "HIGH", "ERRLOWOUTPUT": "TRUE"})
     expected = (
         pgmpy_model("alarm").get_cpds("HRBP").get_value(HRBP="LOW", HR="HIGH", ERRLOWOUTPUT="TRUE")
@@ -91,7 +94,7 @@ def test_evidence_that_cuts_the_query_off_lets_it_fit(pgmpy_model):
     assert posterior.probability({"HRBP": "LOW"}) == pytest.approx(expected)
     assert posterior.evidence_probability is None
     assert "P(evidence) is unknown" in posterior.note
-    with pytest.raises(ValueError, match=r"needs 61 qubits, and the limit is 26"):
+    with pytest.raises(ValueError, match=r"needs 61 qubits, and the limit is 26.*backend='auto'"):
         inference.query()
 
 
@@ -99,7 +102,7 @@ def test_a_query_with_too_many_angles_is_refused():
     roots = [Node(name, [0, 1], [0.5, 0.5]) for name in range(18)]
     network = BayesianNetwork([*roots, Node("child", [0, 1], np.full((2**18, 2), 0.5), range(18))])
     with pytest.raises(ValueError, match=r"262,162 rotation angles.* node 'child'"):
-        QuantumInference(network).query("child")
+        QuantumInference(network, backend="qdiff.batch").query("child")
 
 
 @pytest.mark.parametrize("shots", [None, 300])
@@ -152,7 +155,7 @@ def test_own_circuit(shots, error):
     assert posterior.evidence_probability == pytest.approx(0.0018, rel=4 * error)
 
 
-@pytest.mark.parametrize("backend", ["auto", "default.qubit", "lightning.qubit"])
+@pytest.mark.parametrize("backend", ["auto", "qdiff.batch", "default.qubit", "lightning.qubit"])
 @pytest.mark.parametrize("rows", [[[0.8, 0.2], [0.3, 0.7]], [[1.0, 0.0], [0.0, 1.0]]])
 def test_gradients_in_the_tables_also_at_zero(pair, backend, rows):
     prior = torch.tensor([0.7, 0.3], dtype=torch.float64, requires_grad=True)
@@ -182,12 +185,14 @@ def test_a_marginal_has_its_axes_in_the_order_asked_for(burglary):
         np.testing.assert_allclose(marginal.table, expected, atol=1e-12)
 
 
-def test_gradients_are_exact_among_many_zeros_and_rare_evidence():
+@pytest.mark.parametrize("backend", ["auto", "qdiff.batch"])
+def test_gradients_are_exact_among_many_zeros_and_rare_evidence(backend):
     rows = [[0, 0, 0.5, 0.5], [[1, 0, 0], [0, 1, 0], [0, 0, 1], [0.5, 0, 0.5]]]
     rows.append([[1 - 1e-9, 1e-9], [0, 1], [1, 0]])
     a, b, c = (torch.tensor(r, dtype=torch.float64, requires_grad=True) for r in rows)
     nodes = [Node(0, range(4), a), Node(1, range(3), b, [0]), Node(2, range(2), c, [1])]
-    found = QuantumInference(BayesianNetwork(nodes)).query(0, {2: 1}).evidence_probability
+    inference = QuantumInference(BayesianNetwork(nodes), backend=backend)
+    found = inference.query(0, {2: 1}).evidence_probability
     expected = (a / a.sum()) @ (b / b.sum(1, True)) @ (c / c.sum(1, True))[:, 1]
     gradients = (torch.autograd.grad(value.log(), [a, b, c]) for value in (found, expected))
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-9)
@@ -196,7 +201,9 @@ def test_gradients_are_exact_among_many_zeros_and_rare_evidence():
 def test_impossible_evidence_is_refused_even_where_it_gets_no_qubits():
     copies = [Node(name, [0, 1], np.eye(2), ["source"]) for name in ("left", "right")]
     roots = [Node(name, [0, 1], [0.3, 0.7]) for name in ("source", "apart")]
-    inference = QuantumInference(BayesianNetwork(roots + copies), max_qubits=1)
+    inference = QuantumInference(
+        BayesianNetwork(roots + copies), max_qubits=1, backend="qdiff.batch"
+    )
     assert inference.query("apart", {"left": 1, "right": 1}).ignored_evidence == ["left", "right"]
     with pytest.raises(ValueError, match="probability 0"):
         inference.query("apart", {"left": 0, "right": 1})
@@ -216,6 +223,7 @@ def colourings(edges, n_colours):
     [
         ("auto", None),
         ("auto", 100),
+        ("qdiff.batch", 100),
         ("default.mixed", None),
         (qml.device("qdiff.batch", dtype="complex64"), None),
         (qml.device("qdiff.trajectory", noise=Noise(readout=0.2)), 100),
@@ -233,7 +241,7 @@ def test_a_contradiction_around_a_loop_is_refused_on_any_device(backend, shots, 
 @pytest.mark.parametrize("most_merged", [8, 2**22])
 @pytest.mark.parametrize("seed", range(12))
 def test_evidence_is_refused_just_when_no_joint_state_allows_it(monkeypatch, seed, most_merged):
-    monkeypatch.setattr(_factors, "_MOST_MERGED_ENTRIES", most_merged)
+    monkeypatch.setattr(_contraction, "_MOST_MERGED_ENTRIES", most_merged)
     rng = np.random.default_rng(seed)
     edges = [edge for edge in combinations(range(7), 2) if rng.random() < 0.6]
     inference = QuantumInference(colourings(edges, 3), max_qubits=1)

@@ -141,23 +141,6 @@ def test_names_stay_text_in_frames_and_plots():
     assert left.get_yticklabels()[1].get_text() == r"\$2\$"
 
 
-def test_on_a_fake_processor(pair):
-    device = qml.device("qdiff.ibm", wires=2, backend="fake_manila", seed=0)
-    posterior = QuantumInference(pair(0.2, 0.3, 0.9), 4096, backend=device).query("B", {"A": 1})
-    assert posterior.probability({"B": 0}) == pytest.approx(0.1, abs=0.1)
-    assert device.spent.jobs == 2
-    assert "sampling error alone" in posterior.note
-    assert "sampling error alone" in str(posterior)
-
-
-def test_noise_gives_no_state_that_does_not_exist():
-    network = BayesianNetwork([Node("A", list("abc"), [0.2, 0.3, 0.5])])
-    device = qml.device("qdiff.trajectory", noise=qdiff.Noise(readout=0.1), seed=0)
-    posterior = QuantumInference(network, 1000, backend=device).query()
-    assert posterior.table.sum() == pytest.approx(1)
-    assert 850 < posterior.accepted < 980
-
-
 def test_save_load_and_pickle(tmp_path, burglary):
     inference = QuantumInference(burglary, 500, random_state=0)
     posterior = inference.query("burglary", JOHN)

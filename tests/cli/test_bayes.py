@@ -61,3 +61,31 @@ def test_mistakes(refused, tmp_path):
 def test_observing_the_default_query_asks_about_the_rest(run_task):
     marginals = run_task("task=bayes", "evidence={burglary:yes}").metrics["marginals"]
     assert marginals["alarm"]["yes"] == pytest.approx(0.94002)
+
+
+def test_sets_soft_evidence_and_interventions_on_alarm(run_task):
+    conditions = (
+        "evidence={BP:[LOW,NORMAL]}",
+        "do={LVFAILURE:TRUE}",
+        "likelihood={CVP:[0.9,0.2,0.1],HISTORY:{TRUE:1,FALSE:3}}",
+    )
+    metrics = run_task("task=bayes", "network=alarm", "query=HYPOVOLEMIA", *conditions).metrics
+    expected = qdiff.QuantumInference(qdiff.BayesianNetwork.example("alarm")).query(
+        "HYPOVOLEMIA",
+        {"BP": ["LOW", "NORMAL"]},
+        do={"LVFAILURE": "TRUE"},
+        likelihood={"CVP": [0.9, 0.2, 0.1], "HISTORY": [1, 3]},
+    )
+    assert metrics["marginals"]["HYPOVOLEMIA"]["TRUE"] == pytest.approx(expected.table[0])
+    assert metrics["evidence_probability"] == pytest.approx(expected.evidence_probability)
+    assert metrics["most_probable"]["state"] == {"HYPOVOLEMIA": "FALSE"}
+
+
+def test_the_other_answers(run_task, refused):
+    best = run_task("task=bayes", "answer=most_probable", "network=alarm", "evidence={BP:LOW}")
+    assert (len(best.metrics["state"]), best.metrics["confidence"]) == (36, 1)
+    assert "TPR,LOW" in (best.folder / "most_probable.csv").read_text()
+    cost = run_task("task=bayes", "answer=resources", "precision=0.05").metrics
+    assert (cost["two_qubit_gates"], cost["rejection"]["two_qubit_gates"]) == (58, 6)
+    assert "'most_probable'" in refused("task=bayes", "answer=mode")
+    assert "do={node:state}" in refused("task=bayes", "do=alarm")

@@ -6,25 +6,36 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 from omegaconf import DictConfig, OmegaConf
 
-from qdiff.bayes import BayesianNetwork, QuantumInference
+from qdiff._limits import check_choice
+from qdiff.bayes import BayesianNetwork, Posterior, QuantumInference
 from qdiff.cli._output import Metrics, Output
 
 # The words that YAML and Hydra turn into each value.
 _SPELLINGS = {True: ("true", "yes", "on"), False: ("false", "no", "off"), None: ("null", "~")}
+_CONDITIONS = {
+    "evidence": "{node:state,other:[state,state]}",
+    "do": "{node:state}",
+    "likelihood": "{node:[0.9,0.2]}",
+}
 _MOST_LISTED_STATES = 2**16
 _MOST_DRAWN_NODES = 100
 
 
 def run(config: DictConfig, output: Output) -> Metrics:
     settings: Any = OmegaConf.to_container(config, resolve=True)
+    check_choice("answer", config.answer, ("posterior", "most_probable", "resources"))
     network = _read(config.network)
-    query, evidence = settings["query"], _evidence(settings["evidence"], network)
-    if config.network is None and query is None and "burglary" not in evidence:
+    query = settings["query"]
+    conditions: dict[str, Any] = {
+        role: _by_node(role, settings[role], network) for role in _CONDITIONS
+    }
+    is_known = "burglary" in conditions["evidence"] or "burglary" in conditions["do"]
+    if config.network is None and query is None and not is_known:
         query = "burglary"
-        evidence = {"john_calls": "yes"} if settings["evidence"] is None else evidence
+        if all(settings[role] is None for role in _CONDITIONS):
+            conditions["evidence"] = {"john_calls": "yes"}
     if query is not None:
         asked = query if isinstance(query, list) else [query]
         query = [_as_name(node, network.nodes) for node in asked]
@@ -32,22 +43,38 @@ def run(config: DictConfig, output: Output) -> Metrics:
     inference = QuantumInference(
         network, random_state=config.seed, **{name: settings[name] for name in options}
     )
-    posterior = inference.query(query, evidence)
-    print(posterior)
 
-    marginals = {name: posterior.marginal(name) for name in posterior.states}
+    metrics: Metrics
+    if config.answer == "resources":
+        cost = inference.resources(
+            query, **conditions, evidence_probability=config.evidence_probability
+        )
+        print(cost)
+        metrics = vars(cost) | {"rejection": cost.rejection._asdict()}
+    elif config.answer == "most_probable":
+        best = inference.most_probable(query, **conditions)
+        print("\n".join(f"{node} = {state}" for node, state in best.state.items()))
+        output.table("most_probable", {"node": best.state, "state": best.state.values()})
+        query, metrics = list(best.state), best._asdict()
+    else:
+        posterior = inference.query(query, **conditions)
+        print(posterior)
+        query, metrics = list(posterior.states), _report(posterior, output)
     output.model(inference)
+    if len(network.nodes) <= _MOST_DRAWN_NODES:
+        with output.figure("network") as axes:
+            network.plot(axes, query or (), **conditions, resize=True)
+    return metrics
+
+
+def _report(posterior: Posterior, output: Output) -> Metrics:
+    marginals = {name: posterior.marginal(name) for name in posterior.states}
     small = math.prod(posterior.table.shape) <= _MOST_LISTED_STATES
     frame = posterior.to_frame() if small else None
     if frame is not None:
         output.table("posterior", frame)
     with output.figure("posterior") as axes:
         posterior.plot(axes)
-    if len(network.nodes) <= _MOST_DRAWN_NODES:
-        layers = list(nx.topological_generations(nx.DiGraph(network.edges))) or [[]]
-        size = (max(5.6, 1.5 * len(layers)), max(3.6, 0.6 * max(map(len, layers))))
-        with output.figure("network", size=size) as axes:
-            network.plot(axes, posterior.states, posterior.evidence)
 
     figures = ("evidence_probability", "n_qubits", "accepted", "rounds", "preparations")
     metrics = {name: getattr(posterior, name) for name in (*figures, "rejection_preparations")}
@@ -56,6 +83,7 @@ def run(config: DictConfig, output: Output) -> Metrics:
         "marginals": {
             n: dict(zip(p.states[n], p.table, strict=True)) for n, p in marginals.items()
         },
+        "most_probable": posterior.most_probable()._asdict(),
         **{name: value for name, value in metrics.items() if value is not None},
         **({"note": posterior.note} if posterior.note else {}),
     }
@@ -68,11 +96,22 @@ def _read(name: object) -> BayesianNetwork:
     return BayesianNetwork.example(str(path))
 
 
-def _evidence(given: object, network: BayesianNetwork) -> dict[Hashable, Hashable]:
+def _by_node(role: str, given: object, network: BayesianNetwork) -> dict[Hashable, Any]:
     if not isinstance(given, dict | None):
-        raise ValueError(f"Write evidence as 'evidence={{node:state,other:state}}'; got {given!r}.")
-    nodes = {_as_name(node, network.nodes): state for node, state in (given or {}).items()}
-    return {node: _as_name(state, network.states.get(node, ())) for node, state in nodes.items()}
+        raise ValueError(f"Write {role} as '{role}={_CONDITIONS[role]}'; got {given!r}.")
+    states, result = network.states, {}
+    for written, value in (given or {}).items():
+        node = _as_name(written, states)
+        names = states.get(node, ())
+        if role == "likelihood":
+            is_by_state = isinstance(value, dict)
+            value = {_as_name(s, names): x for s, x in value.items()} if is_by_state else value
+        elif isinstance(value, list):
+            value = [_as_name(state, names) for state in value]
+        else:
+            value = _as_name(value, names)
+        result[node] = value
+    return result
 
 
 def _as_name(value: Hashable, names: Iterable[Hashable]) -> Hashable:

@@ -55,7 +55,7 @@ def test_a_query_on_manila_is_close_and_says_what_its_interval_covers():
     assert cost.shots == 4000 and cost.two_qubit_depth > 0
     posterior = inference.query(["A"], evidence={"B": 1})
     assert posterior.probability({"A": 1}) == pytest.approx(0.7, abs=0.1)
-    assert "sampling error alone" in repr(posterior)
+    assert "allow for the bias" in repr(posterior)
 
 
 ESTIMATORS = {
