@@ -139,7 +139,7 @@ class Dispatcher:
         budget, costs = self._budget, [ticket.job.cost for ticket in tickets]
         check_payer(self._backend, self._options, costs)
         budget.collect()
-        needs = [min(budget.need(self._backend.name, cost), MAX_SECONDS) for cost in costs]
+        needs = self._needs(costs)
         # A job that is stopped is paid for and lost, so each gets far more than its estimate.
         wishes = [
             MAX_SECONDS if ticket.entry.read().get("overran") else min(4 * need + 10, MAX_SECONDS)
@@ -147,23 +147,29 @@ class Dispatcher:
         ]
         grouping = self._options.session
         mode = _session.mode_for(self._backend, grouping, budget, costs, needs, max(wishes))
-        if mode.budget is None:
+        is_prepaid = mode.budget is not None
+        if not is_prepaid:
             _session.await_bills(budget, sum(needs))
-            needs = [min(budget.need(self._backend.name, cost), MAX_SECONDS) for cost in costs]
         with budget.locked():
-            if mode.budget is None:
-                budget.check(costs, sum(needs))
-                rooms = [need * budget.left / sum(needs) + 1e-9 for need in needs]
-            else:
-                rooms = [mode.longest_job] * len(needs)
+            shares = [mode.longest_job] * len(costs) if is_prepaid else self._shares(costs)
             limits = [
-                MAX_SECONDS if math.isinf(room) else int(min(wish, room))
-                for wish, room in zip(wishes, rooms, strict=True)
+                MAX_SECONDS if math.isinf(share) else int(min(wish, share))
+                for wish, share in zip(wishes, shares, strict=True)
             ]
             for ticket, seconds in zip(tickets, limits, strict=True):
                 ticket.tag = f"qdiff-{secrets.token_hex(8)}"
                 budget.hold(ticket.tag, seconds, mode.timed_id)
         return mode, limits
+
+    def _needs(self, costs: list[Cost]) -> list[int]:
+        return [min(self._budget.need(self._backend.name, cost), MAX_SECONDS) for cost in costs]
+
+    def _shares(self, costs: list[Cost]) -> list[float]:
+        """What is left of the budget, divided by need. Each job has at least its own."""
+        needs = self._needs(costs)
+        self._budget.check(costs, sum(needs))
+        spare = self._budget.left - sum(needs)
+        return [need + spare * need / sum(needs) for need in needs]
 
     def _submit(self, ticket: Ticket, mode: Mode, seconds: int) -> Exception | None:
         """Have IBM take the job exactly once, or return why it did not."""

@@ -38,10 +38,12 @@ class NoisyDevice(Protocol):
     def noisy_circuit(self, circuit: Circuit, basis: Basis) -> NoisyCircuit: ...
 
 
-def noisy_device(backend: Backend, rng: np.random.Generator) -> NoisyDevice:
+def noisy_device(
+    backend: Backend, rng: np.random.Generator, placement: dict[str, object] | None = None
+) -> NoisyDevice:
     """The device that ``backend`` names, if it can say what its noise is."""
     if traits_of(backend).knows_noise:
-        backend = make_device(backend, None, random_state=rng)
+        backend = make_device(backend, None, random_state=rng, placement=placement)
     if not isinstance(backend, NoisyDevice):
         raise ValueError(
             f"The backend {getattr(backend, 'name', backend)!r} has no noise model to learn from. "

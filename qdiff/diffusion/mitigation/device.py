@@ -52,15 +52,21 @@ class MitigatedDevice(RowDevice, Storable):
     name = "qdiff.mitigated"
     request_size = None
 
-    def __init__(self, backend: Backend, mitigator: Mitigator, seed: Seed = None) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        mitigator: Mitigator,
+        seed: Seed = None,
+        placement: dict[str, object] | None = None,
+    ) -> None:
         super().__init__(getattr(backend, "wires", None), seed=draw_seed(make_rng(seed)))
-        self.backend, self.mitigator = backend, mitigator
+        self.backend, self.mitigator, self._placement = backend, mitigator, placement or {}
         self.traits = DeviceTraits(costs_money=traits_of(backend).costs_money)
 
     @cached_property
     def _device(self) -> NoisyDevice:
         """Made on first use, so that loading a model needs no account and no network."""
-        return noisy_device(self.backend, self._rng)
+        return noisy_device(self.backend, self._rng, self._placement)
 
     @property
     def takes_gate(self) -> Callable[[Operator], bool]:  # type: ignore[override]
@@ -130,7 +136,12 @@ class MitigatedDevice(RowDevice, Storable):
 
     def _to_stored(self) -> Stored:
         backend = self.__getstate__()["backend"]  # a real processor goes by its name
-        return {"backend": backend, "mitigator": self.mitigator, "seed": self._rng}
+        return {
+            "backend": backend,
+            "mitigator": self.mitigator,
+            "seed": self._rng,
+            "placement": self._placement,
+        }
 
     @classmethod
     def _from_stored(cls, state: Stored) -> Self:

@@ -104,7 +104,8 @@ def mitigate(
     backend = _backend_of(target)
     if isinstance(backend, MitigatedDevice | MitigatedExpvalDevice):
         backend = backend.backend
-    device = noisy_row_device(backend, rng)
+    placement = dict(_placement_of(target))
+    device = noisy_row_device(backend, rng, placement)
     if backend == "least_busy":  # by now another processor may be the least busy
         backend = device.backend.name
 
@@ -115,14 +116,14 @@ def mitigate(
             counts = Recorder(noisy_device(device, rng))
             _run_examples(target, counts, examples, fixed or {}, _ENOUGH_CIRCUITS)
             mitigator = Mitigator.from_recorder(counts, random_state=random_state, **options)
-            return _with_backend(target, MitigatedDevice(backend, mitigator, rng))
+            return _with_backend(target, MitigatedDevice(backend, mitigator, rng, placement))
 
     method = "diffusion" if method == "auto" else method
     schedule = schedule_of(options.get("iterations", ITERATIONS), options.get("progress", True))
     recorder = RequestRecorder(device)
     _run_examples(target, recorder, examples, fixed or {}, _ENOUGH_EXAMPLES)
     recipes = plan_and_learn(recorder, method, allowance, schedule, rng)
-    return _with_backend(target, MitigatedExpvalDevice(backend, method, recipes, rng))
+    return _with_backend(target, MitigatedExpvalDevice(backend, method, recipes, rng, placement))
 
 
 def _run_examples(
@@ -154,6 +155,18 @@ def _backend_of(target: Any) -> Backend:
         return _layer_of(target).backend
     name = _backend_parameter(target)
     return target.get_params()[name]
+
+
+def _placement_of(target: Any) -> dict[str, object]:
+    """The processor and qubits that a model has run on, where its mitigated copy stays."""
+    owner = _backend_of(target)
+    if isinstance(target, torch.nn.Module) and not isinstance(owner, RowDevice):
+        owner = _layer_of(target)
+    elif not isinstance(target, qml.QNode) and not isinstance(owner, RowDevice):
+        step = _backend_parameter(target).rpartition("__")[0]
+        estimator = target.get_params()[step] if step else target
+        owner = getattr(estimator, "layer_", estimator)
+    return getattr(owner, "_placement", {})
 
 
 def _with_backend(target: Any, device: RowDevice) -> Any:

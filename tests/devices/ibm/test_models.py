@@ -141,6 +141,18 @@ def test_a_hundred_qubits_reach_ibm_with_no_dead_coupler_and_no_swap(cloud, name
         assert len(pairs) == 2 * len(edges) and max(errors[on].error for on in pairs) < 1
 
 
+@pytest.mark.parametrize("method", ["counts", "zne"])
+def test_a_mitigated_model_stays_where_it_was_trained(cloud, method):
+    model = ESTIMATORS["regressor"](backend="least_busy", max_iter=1).fit(X[:4], y[:4])
+    move_on(cloud)
+    quick = {"iterations": 2, "simulations": 512} if method == "counts" else {}
+    qdiff.save(qdiff.mitigate(model, X, method=method, progress=False, **quick), "model.qdiff")
+    with pytest.raises(ValueError, match="sends no job until"):
+        qdiff.load("model.qdiff").predict(X)
+    qdiff.load("model.qdiff", backend="ibm_mock").predict(X)
+    assert len(places(cloud.jobs)) == 1
+
+
 def test_a_solver_predicts_where_its_kernel_was_trained(cloud):
     kernel = qdiff.FidelityKernel(qdiff.CovariantMap([(0, 1)]), backend="least_busy", shots=10)
     solver = SVC(kernel=kernel).fit(X, y)

@@ -71,10 +71,16 @@ class MitigatedExpvalDevice(RowDevice, Storable):
     name = "qdiff.mitigated_expval"
 
     def __init__(
-        self, backend: Backend, method: str, recipes: dict[str, Recipe], seed: Seed = None
+        self,
+        backend: Backend,
+        method: str,
+        recipes: dict[str, Recipe],
+        seed: Seed = None,
+        placement: dict[str, object] | None = None,
     ) -> None:
         super().__init__(getattr(backend, "wires", None), seed=draw_seed(make_rng(seed)))
         self.backend, self.method, self._recipes = backend, method, recipes
+        self._placement = placement or {}
         own = traits_of(backend)
         self.traits = DeviceTraits(
             gradient_methods=own.gradient_methods, costs_money=own.costs_money
@@ -91,7 +97,7 @@ class MitigatedExpvalDevice(RowDevice, Storable):
     @cached_property
     def _device(self) -> RowDevice:
         """Made on first use, so that loading a model needs no account and no network."""
-        return noisy_row_device(self.backend, self._rng)
+        return noisy_row_device(self.backend, self._rng, self._placement)
 
     @property
     def takes_gate(self) -> Callable[[Operator], bool]:  # type: ignore[override]
@@ -141,6 +147,7 @@ class MitigatedExpvalDevice(RowDevice, Storable):
             "method": self.method,
             "recipes": self._recipes,
             "seed": self._rng,
+            "placement": self._placement,
         }
 
     @classmethod

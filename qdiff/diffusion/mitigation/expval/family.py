@@ -44,10 +44,12 @@ def family_name(circuit: Circuit, words: tuple[Word, ...]) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def noisy_row_device(backend: Backend, rng: np.random.Generator) -> RowDevice:
+def noisy_row_device(
+    backend: Backend, rng: np.random.Generator, placement: dict[str, object] | None = None
+) -> RowDevice:
     """The device that ``backend`` names, if it is one of ours with noise."""
     if not traits_of(backend).is_exact:
-        backend = make_device(backend, None, random_state=rng)
+        backend = make_device(backend, None, random_state=rng, placement=placement)
     if not isinstance(backend, RowDevice) or backend.traits.is_exact:
         raise ValueError(
             f"The backend {getattr(backend, 'name', backend)!r} has no noise model to learn from. "
