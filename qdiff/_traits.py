@@ -29,6 +29,9 @@ class DeviceTraits:
         The most wires of one state.
     costs_money : bool
         Whether running a circuit may be billed.
+    has_local_noise : bool
+        Whether noise joins only wires that a gate joins, so that observables whose light cones do
+        not meet are uncorrelated, as they are without noise.
 
     Examples
     --------
@@ -45,6 +48,7 @@ class DeviceTraits:
     state_base: int | None = None
     max_wires: int | None = None
     costs_money: bool = True
+    has_local_noise: bool = False
 
 
 def _state_vector(method: str, *, of_state: bool, max_wires: int | None = None) -> DeviceTraits:

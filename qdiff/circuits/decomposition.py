@@ -61,7 +61,8 @@ def decompose(ops: Sequence[Operator], accepts: TakesGate, name: str) -> list[Op
         except DecompositionUndefinedError:
             raise DeviceError(
                 f"Operator {op} is not supported with {name}. A gate needs a decomposition or a "
-                "matrix. A channel needs qdiff.trajectory, constant parameters and at most 2 wires."
+                "matrix. A channel needs qdiff.trajectory or qdiff.pauli, constant parameters and "
+                "at most 2 wires."
             ) from None
         for part in parts:
             yield from leaves(part)

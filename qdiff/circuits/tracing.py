@@ -70,7 +70,7 @@ def trace(
 
     to_rotations = partial(decompose, accepts=is_rotation, name=target.name)
     has_state = target.traits.gives_state
-    has_cones = target.traits.state_base or target.traits.is_exact
+    has_cones = target.traits.is_exact or target.traits.has_local_noise
     in_cones = circuit if has_cones and not has_initial else None
     readout = Readout(
         tape.measurements, labels, to_rotations, bool(tape.shots), has_state, in_cones

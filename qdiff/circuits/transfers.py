@@ -21,8 +21,8 @@ _ROUNDING = 1e-15
 
 
 def has_pauli_gates(gate: engine.Gate) -> bool:
-    if isinstance(gate, Matrix) and len(gate.wires) > 2:
-        return False
+    if isinstance(gate, Matrix) and len(gate.wires) > 1:
+        return len(gate.wires) == 2 and not gate.controls
     return isinstance(gate, Rotation | Flip | Matrix) and len(gate.controls) <= _MOST_CONTROLS
 
 

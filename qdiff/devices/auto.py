@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from qdiff._arrays import is_tensor
+from qdiff._arrays import Array, is_tensor
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.cones import simulation_cost
@@ -15,7 +15,7 @@ from qdiff.circuits.request import Request
 from qdiff.circuits.transfers import has_pauli_gates
 from qdiff.devices._execution import Evaluation
 from qdiff.devices.batch import BatchDevice
-from qdiff.devices.pauli import PauliDevice, TooManyWords
+from qdiff.devices.pauli import PauliDevice, TooManyWords, fits_tables
 from qdiff.engine.pauli import EXACT_LIMITS, Limits
 
 # Costs count the updates of amplitudes, as those of light cones do.
@@ -29,7 +29,7 @@ _GAIN_OF_A_GPU = 30
 
 
 class AutoDevice(BatchDevice):
-    """`qdiff.batch`, which hands a batch to exact Pauli propagation where that is cheaper.
+    """`qdiff.batch`, which hands a circuit to exact Pauli propagation where that is cheaper.
 
     Only recording a propagation tells its cost. So it is recorded within what a few runs on the
     state vector or its light cones would cost, and either the record or its failure is kept.
@@ -39,10 +39,38 @@ class AutoDevice(BatchDevice):
         self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
     ) -> Evaluation:
         pairs = zip(requests, trainable, strict=True)
-        if requests and all(self._is_cheaper_to_propagate(*pair, method) for pair in pairs):
-            self._pauli.tracker = self.tracker
+        choices = [self._is_cheaper_to_propagate(*pair, method) for pair in pairs]
+        if not any(choices):
+            return super().evaluate(requests, trainable, method)
+        if all(choices):
+            return self._propagate(requests, trainable, method)
+
+        on_words = [k for k, is_propagated in enumerate(choices) if is_propagated]
+        on_states = [k for k, is_propagated in enumerate(choices) if not is_propagated]
+        propagated, simulated = (
+            way([requests[k] for k in some], [trainable[k] for k in some], method)
+            for way, some in ((self._propagate, on_words), (super().evaluate, on_states))
+        )
+        places = np.argsort(on_words + on_states).tolist()
+
+        def pullback(cotangents: Sequence[Array]) -> list[Array]:
+            gradients = [
+                *propagated.pullback([cotangents[k] for k in on_words]),
+                *simulated.pullback([cotangents[k] for k in on_states]),
+            ]
+            return [gradients[k] for k in places] + gradients[len(places) :]  # then in states
+
+        answers = propagated.answers + simulated.answers
+        return Evaluation([answers[k] for k in places], pullback)
+
+    def _propagate(
+        self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
+    ) -> Evaluation:
+        self._pauli.tracker = self.tracker
+        try:
             return self._pauli.evaluate(requests, trainable, method)
-        return super().evaluate(requests, trainable, method)
+        except TooManyWords as error:  # any other request was recorded when it was chosen
+            raise TooManyWords(f"This circuit is too wide for a state vector. {error}") from None
 
     @cached_property
     def _pauli(self) -> PauliDevice:
@@ -60,16 +88,21 @@ class AutoDevice(BatchDevice):
         if is_tensor(request.rows) or str(self.torch_device) != "cpu":
             cost /= _GAIN_OF_A_GPU
         budget = cost * _RUNS_THAT_SHARE_A_RECORD
-        if budget < _COST_OF_RECORDING_A_WORD * quantities.size or not _can_propagate(circuit):
+        most_words = budget / _COST_OF_RECORDING_A_WORD
+        if quantities.size > most_words or not (
+            fits_tables(quantities) and _can_propagate(circuit)
+        ):
             return False
+        if cost == math.inf:
+            return True
         break_even = cost / _COST_OF_REPLAYING_A_STEP / max(8, len(request.rows))
         most = min(budget / _COST_OF_RECORDING_A_STEP, break_even * _STEPS_RECORDED_FOR_EACH_KEPT)
         try:
-            steps = self._pauli.count_steps(request, np.array(trainable, bool), _limits(most))
-        except TooManyWords as error:
-            if cost < math.inf:
+            if self._pauli.count_words(request) > most_words:  # shots add the words' products
                 return False
-            raise TooManyWords(f"This circuit is too wide for a state vector. {error}") from None
+            steps = self._pauli.count_steps(request, np.array(trainable, bool), _limits(most))
+        except TooManyWords:
+            return False
         return steps < break_even
 
 

@@ -89,6 +89,7 @@ class TrajectoryDevice(RowDevice, Storable):
             check_count("trajectories", trajectories, high=MAX_TRAJECTORIES)
         if self.wires is not None:
             check_width(noise, len(self.wires))
+        self.traits = replace(self.traits, has_local_noise=not noise.layers)
         self.shifts_every_gate = not noise.keeps_axes
         self.takes_gate = gates_under(noise)  # type: ignore[method-assign, assignment]
         self.noise, self.method, self.trajectories = noise, method, trajectories

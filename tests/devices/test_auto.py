@@ -3,6 +3,7 @@
 import numpy as np
 import pennylane as qml
 import pytest
+import torch
 from numpy.testing import assert_allclose
 
 from qdiff.devices import PauliDevice, make_device
@@ -64,3 +65,23 @@ def test_a_gate_that_only_a_state_takes_stays_on_light_cones(propagations):
     values = auto(rows)
     assert not propagations.called
     assert_allclose(values, pauli(rows), atol=1e-10)
+
+
+def test_rows_that_are_each_near_clifford_are_propagated():
+    qnode = qml.QNode(kicked_ising(grid(7), 10, [qml.Z(24)]), make_device("auto", 49))
+    assert_allclose(qnode(np.array([0.0, np.pi])), [[1, 1]])
+
+
+def test_each_tape_of_a_batch_takes_its_own_way():
+    x = torch.tensor([0.3, 0.5, 0.9], dtype=torch.float64, requires_grad=True)
+    chain = [qml.CNOT([wire, wire + 1]) for wire in range(49)]
+    state = torch.stack([x[0].cos(), x[0].sin()])
+    tapes = [
+        qml.tape.QuantumScript([qml.StatePrep(state, 0)], [qml.expval(qml.Z(0))]),
+        qml.tape.QuantumScript([qml.RY(x[1], 0), *chain], [qml.expval(qml.Z(49))]),
+        qml.tape.QuantumScript([qml.RY(x[2], 0)], [qml.expval(qml.X(0))]),
+    ]
+    values = torch.stack(qml.execute(tapes, make_device("auto", 50), diff_method="adjoint"))
+    values.sum().backward()
+    assert_allclose(values.detach(), [np.cos(0.6), np.cos(0.5), np.sin(0.9)])
+    assert_allclose(x.grad, [-2 * np.sin(0.6), -np.sin(0.5), np.cos(0.9)])

@@ -11,7 +11,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import expm
 
 from qdiff.engine import Angle, Rotation
-from qdiff.engine.pauli import Decay, Depolarize, Limits, Propagation, TooManyWords, Transfer
+from qdiff.engine.pauli import (
+    Decay,
+    Depolarize,
+    Limits,
+    Propagation,
+    TooManyWords,
+    Transfer,
+    _propagate,
+)
 
 N_WIRES, N_COLUMNS = 3, 4
 LETTERS = {"I": np.eye(2), "X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
@@ -143,3 +151,22 @@ def test_rows_of_the_wrong_shape_are_refused():
         propagation.expectations([[0.1]])
     with pytest.raises(ValueError, match="cotangent"):
         propagation.gradient([[0.1, 0.2]], [[1.0, 1.0]])
+
+
+@pytest.mark.parametrize("word", [(), ((2, "Z"),), ((-1, "Z"),)], ids=str)
+def test_a_word_off_the_wires_is_refused(word):
+    with pytest.raises(ValueError, match="wires 0 to 1"):
+        Propagation(2, layers(2, 1), [word])
+
+
+def test_words_that_outgrow_a_threads_share_of_memory_take_turns(mocker):
+    def propagation(limits=None):
+        return Propagation(20, layers(20, 8), [((9, "Z"),), ((10, "Z"),)], limits=limits)
+
+    expected = propagation().expectations([[0.3, 0.4]]).values
+    mocker.patch.multiple(_propagate, SMALL_JOB_BYTES=0, memory_limit=lambda: 1)
+    turn = mocker.spy(_propagate, "_turn")
+    with pytest.raises(TooManyWords):  # and gives up its turn
+        propagation(Limits(1000, 10**9)).expectations([[0.3, 0.4]])
+    assert not turn.spy_return.locked()
+    assert_array_equal(propagation().expectations([[0.3, 0.4]]).values, expected)

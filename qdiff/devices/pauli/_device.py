@@ -22,8 +22,8 @@ from qdiff.circuits.request import Answer, Request
 from qdiff.circuits.shift import shifted_request
 from qdiff.devices._execution import Evaluation
 from qdiff.devices.base import RowDevice
-from qdiff.devices.pauli._propagator import MOST_TABLE_WIRES, Dropped, PauliCircuit
-from qdiff.devices.pauli._shots import is_joint, measure, needed, widest_table
+from qdiff.devices.pauli._propagator import Dropped, PauliCircuit
+from qdiff.devices.pauli._shots import is_joint, measure, needed
 from qdiff.devices.trajectory import gates_under
 from qdiff.engine.pauli import Limits
 from qdiff.noise import Noise
@@ -85,7 +85,11 @@ class PauliDevice(RowDevice, Storable):
                 f"Noise.from_backend('fake_fez'); got {noise!r}."
             )
         self.noise, self.cutoff = noise, check_number("cutoff", cutoff, high=0.5)
-        self.traits = replace(self.traits, is_exact=noise is None and not self.cutoff)
+        self.traits = replace(
+            self.traits,
+            is_exact=noise is None and not self.cutoff,
+            has_local_noise=noise is None or not noise.layers,
+        )
         if noise is not None:
             self.takes_gate = gates_under(noise)  # type: ignore[method-assign, assignment]
             self.shifts_every_gate = not noise.keeps_axes
@@ -107,31 +111,33 @@ class PauliDevice(RowDevice, Storable):
         """For each row of the last call, how much of an observable the cutoff took away.
 
         That is the sum of the squares of the dropped coefficients, where the observable's own sum
-        to 1. It is 0 for an exact result. It warns of an error, and is no bound on it.
+        to 1. It is 0 for an exact result. It warns of an error, and is no bound on it. The rows of
+        several tapes, or of a shot vector's entries, follow each other.
 
         Parameters
         ----------
         observable : Operator, optional
             A sum of Pauli words that the call measured. By default, the word that lost the most.
         """
-        parts: dict[frozenset[tuple[Hashable, str]], list[Floats]] = {}
-        for labels, dropped in self._dropped:
-            run = {
-                w: rows for words, some in dropped for w, rows in zip(words, some.T, strict=True)
-            }
-            for word, rows in run.items():
-                labelled = frozenset((labels[wire], axis) for wire, axis in word)
-                parts.setdefault(labelled, []).append(rows)
-        if not parts:
+        runs = [(labels, dropped) for labels, dropped in self._dropped if dropped]
+        if not runs:
             raise ValueError("This device has measured nothing yet. Call a QNode on it first.")
-        weights = {word: np.concatenate(rows) for word, rows in parts.items()}
         if observable is None:
-            return np.max(list(weights.values()), axis=0)
+            tables = [np.hstack([weights for _, weights in dropped]) for _, dropped in runs]
+            return np.concatenate([table.max(1, initial=0.0) for table in tables])
         terms = {frozenset(w.items()): c for w, c in (observable.pauli_rep or {}).items() if w}
-        if not terms or not terms.keys() <= weights.keys():
+        by_run = [_by_word(*run) for run in runs]
+        columns = [[run[word] for run in by_run if word in run] for word in terms]
+        if not terms or not all(columns):
             raise ValueError(f"{observable} is no sum of Pauli words that the last call measured.")
+        weights = list(map(np.concatenate, columns))
+        if len(set(map(len, weights))) > 1:
+            raise ValueError(
+                f"The last call measured the words of {observable} on different rows. Ask for "
+                "each word apart."
+            )
         squares = [abs(complex(qml.math.toarray(c))) ** 2 for c in terms.values()]
-        return np.average([weights[word] for word in terms], axis=0, weights=squares)
+        return np.average(weights, axis=0, weights=squares)
 
     def run(self, requests: Sequence[Request]) -> Iterator[list[Distribution] | Expectations]:
         for request in requests:
@@ -171,16 +177,26 @@ class PauliDevice(RowDevice, Storable):
 
         return Evaluation(answers, pullback)
 
+    def tangent(self, request: Request, method: str | None) -> None:
+        """These derivatives come from shifted rows, which would contradict the adjoint gradient."""
+        if self._shifts_err and method == "adjoint":
+            raise ValueError(
+                "Under over_rotation, diff_method='adjoint' gives only first derivatives, in "
+                "reverse mode. For forward mode or a higher order, use 'parameter-shift', whose "
+                "shifts are over-rotated as on hardware."
+            )
+
     def numbers_per_row(self, request: Request) -> int:
         if request.shifts and not is_joint(request.quantities):
             return request.size  # the products of words are held for one shift at a time
-        sizes = [quantities.size for quantities in needed(self.source(request.circuit), request)]
-        return sum(sizes) + (0 if request.shifts else request.rows.shape[1])
+        return self.count_words(request) + (0 if request.shifts else request.rows.shape[1])
 
-    def count_steps(self, request: Request, trainable: np.ndarray, limits: Limits) -> float:
+    def count_words(self, request: Request) -> int:
+        """About how many words `request` propagates."""
+        return sum(quantities.size for quantities in needed(self.source(request.circuit), request))
+
+    def count_steps(self, request: Request, trainable: np.ndarray, limits: Limits) -> int:
         """The steps that each row of `request` replays. They are recorded, within `limits`."""
-        if widest_table(request) > MOST_TABLE_WIRES:
-            return np.inf
         source, rows = self.source(request.circuit), to_numpy(request.rows)
         parts = [part for each in needed(source, request) for part in source.propagator(each).parts]
         return sum(part.count_steps(rows, trainable, limits) for part in parts if part.words)
@@ -212,3 +228,12 @@ class PauliDevice(RowDevice, Storable):
     @classmethod
     def _from_stored(cls, state: Stored) -> Self:
         return cls(**state)
+
+
+def _by_word(labels: Sequence[Hashable], dropped: Dropped) -> dict[frozenset, Floats]:
+    """One run's dropped weights, keyed by each word's pairs of a label and an axis."""
+    return {
+        frozenset((labels[wire], axis) for wire, axis in word): rows
+        for words, weights in dropped
+        for word, rows in zip(words, weights.T, strict=True)
+    }

@@ -22,6 +22,7 @@ from qdiff.noise import Noise
 from qdiff.noise.simulation import Channel, noisy_steps
 
 MOST_TABLE_WIRES = 12
+_ROUNDING = 1e-12
 
 Dropped = list[tuple[Sequence[Word], Floats]]
 """Lists of words that were propagated, each with their dropped weights, a row for each row."""
@@ -81,6 +82,8 @@ _propagator = lru_cache(maxsize=64)(Propagator)
 def _joined(values: list[Floats]) -> Floats:
     means, *subsets = values
     tables = [_walsh(np.column_stack([np.ones(len(means)), some])) for some in subsets]
+    for table in tables:  # a root or a logarithm of a probability must not meet -1e-17
+        table[(table < 0) & (table > -_ROUNDING)] = 0.0
     return np.hstack([means, *tables]) if tables else means
 
 

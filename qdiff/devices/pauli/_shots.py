@@ -11,13 +11,17 @@ import numpy as np
 from scipy import sparse
 
 from qdiff._arrays import Floats, Integers, to_numpy
+from qdiff._parallel import blocks
 from qdiff.circuits.outcomes import Distribution, Expectations
 from qdiff.circuits.quantities import Quantities
 from qdiff.circuits.request import Request
-from qdiff.devices.pauli._propagator import Dropped, PauliCircuit
+from qdiff.devices.pauli._propagator import MOST_TABLE_WIRES, Dropped, PauliCircuit
+from qdiff.engine.pauli import TooManyWords
 from qdiff.engine.sampling import correlated_means
 
 _MOST_JOINT_WIRES = 6
+_MOST_PAIRS = 1 << 18
+_WORDS_AT_ONCE = 256
 
 
 class _Pairs(NamedTuple):
@@ -40,11 +44,10 @@ def needed(source: PauliCircuit, request: Request) -> list[Quantities]:
     return [_pairs(source, quantities).quantities, Quantities(tables=quantities.tables)]
 
 
-def widest_table(request: Request) -> int:
-    """The most wires whose joint distribution a request needs."""
-    quantities = request.quantities
+def fits_tables(quantities: Quantities) -> bool:
+    """Whether the joint distributions that these need are all on few enough wires."""
     tables = quantities.bases if quantities.draws else quantities.tables
-    return max((len(table.wires) for table in tables), default=0)
+    return all(len(table.wires) <= MOST_TABLE_WIRES for table in tables)
 
 
 def measure(
@@ -79,9 +82,15 @@ def measure(
 
 
 def is_joint(quantities: Quantities) -> bool:
-    """Whether shots are drawn from each basis's whole distribution."""
-    widest = max((len(basis.wires) for basis in quantities.bases), default=0)
-    return bool(quantities.draws) or widest <= _MOST_JOINT_WIRES
+    """Whether shots are drawn from each basis's whole distribution.
+
+    That costs nothing more for a basis whose wires are those of a table.
+    """
+    tabled = {frozenset(table.wires) for table in quantities.tables}
+    return bool(quantities.draws) or all(
+        len(basis.wires) <= _MOST_JOINT_WIRES or frozenset(basis.wires) in tabled
+        for basis in quantities.bases
+    )
 
 
 def _shifted_means(
@@ -114,17 +123,32 @@ def _pairs(source: PauliCircuit, quantities: Quantities) -> _Pairs:
     reaches = source.propagator(Quantities(words)).parts[0].reaches(circuit.n_columns)
     wires = _incidence([reach.wires for reach in reaches], circuit.n_wires)
     numbers = {word: number for number, word in enumerate(words)}
-    triples = []
-    for members in filter(None, quantities.words_by_basis):
-        overlaps = sparse.triu(wires[members] @ wires[members].T, 1)
-        for first, second in zip(overlaps.row, overlaps.col, strict=True):
-            left, right = members[first], members[second]
-            # In one basis, the letters that two words share cancel.
-            product = tuple(sorted(set(words[left]) ^ set(words[right])))
-            triples.append((left, right, numbers.setdefault(product, len(numbers))))
+    lefts, rights = _overlapping(wires, quantities.words_by_basis)
+    products = []
+    for left, right in zip(lefts.tolist(), rights.tolist(), strict=True):
+        # In one basis, the letters that two words share cancel.
+        product = tuple(sorted(set(words[left]) ^ set(words[right])))
+        products.append(numbers.setdefault(product, len(numbers)))
     columns = _incidence([reach.columns for reach in reaches], circuit.n_columns).tocsc()
-    lefts, rights, products = np.array(triples, int).reshape(-1, 3).T.copy()
-    return _Pairs(Quantities(tuple(numbers)), lefts, rights, products, columns)
+    return _Pairs(Quantities(tuple(numbers)), lefts, rights, np.array(products, int), columns)
+
+
+def _overlapping(wires: sparse.csr_array, words_by_basis: list[list[int]]) -> Integers:
+    """The first and the second word of each pair that shares a basis and any of its `wires`."""
+    pairs, n_pairs = [np.zeros((2, 0), int)], 0
+    for members in map(np.array, filter(None, words_by_basis)):
+        of_members = wires[members].T.tocsr()
+        for some in blocks(len(members), _WORDS_AT_ONCE):
+            overlaps = sparse.triu(wires[members[some]] @ of_members, some.start + 1)
+            pairs.append(np.stack([members[some][overlaps.row], members[overlaps.col]]))
+            n_pairs += overlaps.nnz
+            if n_pairs > _MOST_PAIRS:
+                raise TooManyWords(
+                    "Shots need the product of each pair of words that share a basis and a light "
+                    f"cone, and here there are more than {_MOST_PAIRS:,}. Measure fewer words, or "
+                    "use no shots. A variance counts the products of its words among them."
+                )
+    return np.hstack(pairs)
 
 
 def _incidence(members: list[Integers], width: int) -> sparse.csr_array:

@@ -1,7 +1,7 @@
 """Exact programs: recorded once for each pattern of quarter turns, and kept."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from cachetools import LRUCache
 from numpy.typing import ArrayLike
@@ -32,12 +32,20 @@ class Recorder:
 
     def programs(
         self, rows: Floats, trainable: ArrayLike
-    ) -> list[tuple[slice | Integers, Program]]:
-        """One program for all rows. Failing that, near-Clifford rows may each have a short one."""
+    ) -> Iterator[tuple[slice | Integers, Program]]:
+        """One program for all rows. Failing that, near-Clifford rows may each have a short one.
+
+        Those come one at a time, since together they could grow with the rows.
+        """
         try:
-            return [(slice(None), self.program(constants(rows, trainable)))]
+            program = self.program(constants(rows, trainable))
         except TooManyWords:
-            return [(some, self.program(fixed)) for some, fixed in alike(rows, trainable)]
+            program = None
+        if program is not None:
+            yield slice(None), program
+            return
+        for some, fixed in alike(rows, trainable):
+            yield some, self.program(fixed)
 
     def program(self, fixed: Floats, limits: Limits | None = None) -> Program:
         """A program that is kept serves under any limits, and a refusal only under its own."""

@@ -1,20 +1,26 @@
 """One word's way back through a circuit: the memory that it takes, and what it leaves."""
 
+import os
+import threading
+from contextlib import AbstractContextManager, ExitStack
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from qdiff._arrays import Floats, Integers
-from qdiff._limits import require_memory
+from qdiff._limits import SMALL_JOB_BYTES, memory_limit, require_memory
 from qdiff.engine.compiler import Record, Records, allocating
 from qdiff.engine.gates import Word
 from qdiff.engine.pauli._frame import Plan, make_plan
 from qdiff.engine.pauli._schedule import Cone, light_cone, schedule
 from qdiff.engine.pauli._table import LETTERS, ONE, Table
 from qdiff.engine.pauli._terms import ACTIVE, PROGRESS, STEP, TERM, Terms, advance, copy_alive
+from qdiff.engine.threads import thread_count
 
 _FIRST_SLOTS = 512
 _FIRST_STEPS = 1 << 13
+_ARRAYS_AT_ONCE = 4  # the words and the steps, each with its larger copy
 
 
 class TooManyWords(MemoryError):
@@ -51,6 +57,24 @@ class Propagated(NamedTuple):
     steps: Records  # if recorded. Node 0 is 1, and the last step's target is the expectation
 
 
+class _Memory(ExitStack):
+    """Words that outgrow a thread's share take turns, or many cores would fill the memory."""
+
+    _has_turn = False
+
+    def take(self, n_bytes: int) -> None:
+        if self._has_turn or n_bytes <= SMALL_JOB_BYTES:
+            return
+        if n_bytes * _ARRAYS_AT_ONCE * thread_count() > memory_limit():
+            self._has_turn = self.enter_context(_turn(os.getpid()))
+
+
+@cache
+def _turn(process_id: int) -> AbstractContextManager[bool]:
+    """Keyed by process, since a forked child would inherit a lock that nobody releases."""
+    return threading.Lock()
+
+
 def cone_of(table: Table, word: Word) -> Cone:
     return light_cone(table, *_as_arrays(word))
 
@@ -84,14 +108,15 @@ def propagate(
     sum_ = _new_terms(_FIRST_SLOTS, plan.words.shape[1])
     copy_alive(plan.words[-1:], first, np.ones(1, int), sum_, progress)
     steps = np.empty(_FIRST_STEPS if is_recording else 0, STEP)
-    while True:
-        advance(plan, factors, sum_, steps, progress)
-        if state["action"] == len(plan.actions):
-            break
-        if state["wanted"]:
-            sum_ = _with_room(sum_, progress, limits.words)
-        else:
-            steps = _longer(steps, state, limits.steps)
+    with _Memory() as memory:
+        while True:
+            advance(plan, factors, sum_, steps, progress)
+            if state["action"] == len(plan.actions):
+                break
+            if state["wanted"]:
+                sum_ = _with_room(sum_, progress, limits.words, memory)
+            else:
+                steps = _longer(steps, state, limits.steps, memory)
 
     # Every wire has been read, so only the identity can be left.
     chunks = np.flatnonzero(sum_.alive)
@@ -117,22 +142,25 @@ def _new_terms(n_slots: int, n_blocks: int) -> Terms:
     )
 
 
-def _with_room(old: Terms, progress: Records, most_words: int) -> Terms:
+def _with_room(old: Terms, progress: Records, most_words: int, memory: _Memory) -> Terms:
     n_words = int(np.bitwise_count(old.alive.view("u8")).sum() + progress[0]["wanted"])
     if n_words > most_words:
         raise too_many(most_words, "Pauli words at once", progress[0]["cutoff"])
     n_slots, n_blocks = max(_FIRST_SLOTS, 1 << (3 * n_words // 2).bit_length()), old.words.shape[1]
     n_bytes = n_slots * (16 * n_blocks + 16 + TERM.itemsize + ACTIVE.itemsize)
     require_memory(n_bytes, f"A sum of {n_words:,} Pauli words", "Raise the cutoff.")
+    memory.take(n_bytes)
     new = _new_terms(n_slots, n_blocks)
     copy_alive(old.words, old.terms, old.alive, new, progress)
     return new
 
 
-def _longer(steps: Records, state: Record, most_steps: int) -> Records:
+def _longer(steps: Records, state: Record, most_steps: int, memory: _Memory) -> Records:
     if len(steps) >= most_steps:
         raise too_many(most_steps, "steps", state["cutoff"])
-    longer = np.empty(min(4 * len(steps), most_steps), STEP)
+    n_steps = min(4 * len(steps), most_steps)
+    memory.take(n_steps * STEP.itemsize)
+    longer = np.empty(n_steps, STEP)
     longer.view("u1")[: steps.nbytes] = steps.view("u1")  # NumPy copies records field by field
     return longer
 

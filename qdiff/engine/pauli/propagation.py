@@ -60,6 +60,8 @@ class Propagation:
         cutoff: float = 0.0,
         limits: Limits | None = None,
     ) -> None:
+        if not all(word and all(0 <= wire < n_wires for wire, _ in word) for word in words):
+            raise ValueError(f"Each word needs letters, on the wires 0 to {n_wires - 1}.")
         self.words, self.cutoff = words, cutoff
         self._gates = gates if isinstance(gates, Gates) else Gates(n_wires, gates)
         self._recorder = Recorder(self._gates, words, limits or EXACT_LIMITS)
@@ -91,15 +93,13 @@ class Propagation:
             raise ValueError(f"There must be a cotangent for each value; got {cotangents.shape}.")
         if not cotangents.size:
             return np.zeros(rows.shape)
-        programs = [] if self.cutoff else self._recorder.programs(rows, trainable)
-        if len(programs) == 1:
-            return programs[0][1].gradient(rows, cotangents)
-        gradient = np.zeros(rows.shape)
-        for some, program in programs:
-            gradient[some] = program.gradient(rows[some], cotangents[some])
         if self.cutoff:
-            for row, share in self._truncation.gradients(rows, cotangents, trainable):
-                gradient[row] += share
+            return self._truncation.gradient(rows, cotangents, trainable)
+        gradient = np.zeros(rows.shape)
+        for some, program in self._recorder.programs(rows, trainable):
+            if isinstance(some, slice):  # all rows, which need no copy
+                return program.gradient(rows, cotangents)
+            gradient[some] = program.gradient(rows[some], cotangents[some])
         return gradient
 
     def shifted(
@@ -111,8 +111,10 @@ class Propagation:
         """
         rows, parameters = self._checked(rows), self._gates.parameters
         trainable = np.isin(np.arange(rows.shape[1]), [column for column, _ in shifts])
-        programs = [] if self.cutoff or not self.words else self._recorder.programs(rows, trainable)
-        sweep = programs[0][1].sweep(rows) if len(programs) == 1 else None
+        sweep = None
+        if self.words and not self.cutoff:
+            some, program = next(self._recorder.programs(rows, trainable))
+            sweep = program.sweep(rows) if isinstance(some, slice) else None
         for (column, amount), wanted in zip(shifts, words, strict=True):
             moved = np.flatnonzero(parameters["column"] == column)
             if sweep and len(moved) == 1 and not parameters["is_rate"][moved[0]]:

@@ -71,3 +71,15 @@ def test_a_large_dropped_weight_is_tracked_and_warned_of():
         qml.QNode(kicked_ising(grid(5), 8, [qml.Z(12)]), device)(0.7)
     assert tracker.history["dropped_weight"] == [device.dropped_weight()[0]]
     assert 0.1 < device.dropped_weight()[0] <= 1
+
+
+def test_tapes_that_measure_different_words_each_have_their_dropped_weight():
+    device, words = qml.device("qdiff.pauli", cutoff=0.1), [qml.Z(0), qml.Y(0)]
+    tapes = [
+        qml.tape.QuantumScript([qml.RX(angle, 0)], map(qml.expval, words[:n_words]))
+        for angle, n_words in ((1.5, 1), (0.05, 2))
+    ]
+    qml.execute(tapes, device)
+    assert_allclose(device.dropped_weight(), [np.cos(1.5) ** 2, np.sin(0.05) ** 2])
+    with pytest.raises(ValueError, match="different rows"):
+        device.dropped_weight(qml.sum(*words))

@@ -161,3 +161,38 @@ def test_a_model_is_saved_with_its_device(tmp_path):
     loaded = qdiff.load(tmp_path / "model.qdiff")
     assert (loaded.backend.noise, loaded.backend.cutoff) == (device.noise, 1e-9)
     assert_array_equal(loaded.predict(X), model.predict(X))
+
+
+def test_over_rotated_shifts_never_pass_for_a_second_adjoint_derivative():
+    def circuit(x):
+        qml.RX(x, 0)
+        return qml.expval(qml.Z(0))
+
+    device, x = qml.device("qdiff.pauli", noise=Noise(over_rotation=0.1)), qml.numpy.array(0.7)
+    gradient = qml.grad(qml.QNode(circuit, device, diff_method="adjoint", max_diff=2))
+    assert_allclose(gradient(x), -1.1 * np.sin(1.1 * 0.7))
+    with pytest.raises(ValueError, match=r"over_rotation.*parameter-shift"):
+        qml.grad(gradient)(x)
+
+
+def test_rounding_makes_no_probability_negative():
+    def circuit(x):
+        qml.RY(x, 0)
+        qml.CNOT([0, 1])
+        qml.CNOT([1, 2])
+        qml.RX(0.3, 2)
+        qml.RX(-0.3, 2)
+        return qml.probs([0, 1, 2])
+
+    assert qml.QNode(circuit, qml.device("qdiff.pauli"))(np.linspace(0, 3, 50)).min() == 0
+
+
+@pytest.mark.parametrize("name", ["qdiff.pauli", "qdiff.trajectory"])
+def test_a_wide_variance_sees_a_layers_error_on_a_pair_that_no_gate_joins(name):
+    def circuit():
+        qml.CZ([0, 1])
+        return qml.var(qml.sum(*map(qml.Z, range(27))))
+
+    noise = Noise(layers=[([(0, 1)], {"X2 X3": 0.1})])
+    variance = qml.QNode(circuit, qml.device(name, wires=27, noise=noise))()
+    assert_allclose(variance, 4 * (1 - np.exp(-0.4)))

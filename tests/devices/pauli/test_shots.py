@@ -7,6 +7,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qdiff import Noise
+from qdiff.devices.pauli import TooManyWords
 from qdiff.engine.sampling import correlated_means
 
 N_ROWS = 4000
@@ -103,3 +104,44 @@ def test_an_uncorrelated_mean_is_binomial():
     shares = [np.mean(drawn[:, 0] == value) for value in (-1, 0, 1)]
     assert_allclose(shares, [0.01, 0.18, 0.81], atol=0.01)
     assert_array_equal(drawn[:, 1], -1)
+
+
+def test_a_word_shares_the_shots_of_a_table_that_spans_its_basis():
+    def circuit():
+        ghz(1.0, 8)
+        return qml.probs(range(8)), qml.expval(qml.Z(3))
+
+    table, mean = qml.QNode(circuit, qml.device("qdiff.pauli", seed=0), shots=10_000)()
+    assert_allclose(table[0] - table[-1], mean)
+
+
+def test_a_wide_noisy_variance_pairs_only_words_whose_cones_meet():
+    def circuit():
+        for wire in range(0, 100, 2):
+            qml.H(wire)
+            qml.CNOT([wire, wire + 1])
+        return qml.var(qml.sum(*map(qml.Z, range(100))))
+
+    device = qml.device("qdiff.pauli", noise=Noise(readout=0.1), seed=0)
+    assert_allclose(qml.QNode(circuit, device, shots=10**6)(), 100 * (1 + 0.8**2), rtol=0.01)
+
+
+def test_too_many_correlated_words_are_refused():
+    def circuit():
+        ghz(1.0, 40)
+        return qml.var(qml.sum(*map(qml.Z, range(40))))
+
+    with pytest.raises(TooManyWords, match=r"more than 262,144.*no shots"):
+        qml.QNode(circuit, qml.device("qdiff.pauli"), shots=100)()
+
+
+def test_words_past_the_first_hundreds_share_their_shots_too():
+    def circuit():
+        for wire in range(1, 600, 2):
+            qml.H(wire)
+            qml.CNOT([wire, wire + 1])
+        return [qml.expval(qml.Z(wire)) for wire in range(601)]
+
+    means = np.array(qml.QNode(circuit, qml.device("qdiff.pauli", seed=0), shots=1000)())
+    assert_array_equal(means[1::2], means[2::2])
+    assert_allclose(means[1::2].var() * 1000, 1, rtol=0.3)
