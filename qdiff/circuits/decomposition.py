@@ -28,11 +28,12 @@ from qdiff.circuits.operators import (
     varies,
     with_parameters,
 )
-from qdiff.circuits.templates import expand, is_template, row_shapes
+from qdiff.circuits.templates import ROW_NDIMS, expand, is_template, row_shapes
 
 _MATRICES = (qml.QubitUnitary, qml.DiagonalQubitUnitary)
 _STATES = (qml.StatePrep, qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
 _ROTATIONS = (qml.RX, qml.RY, qml.RZ, qml.PhaseShift, qml.GlobalPhase)
+_OF_ANGLES = PLAIN_GATES.union(ROW_NDIMS)
 
 
 def can_bind(op: Operator, takes_gate: TakesGate) -> bool:
@@ -83,8 +84,9 @@ def reads_values(ops: Sequence[Operator], takes_gate: TakesGate) -> bool:
         return not is_trainable(op) or _is_by_value(op) or can_bind(op, takes_gate)
 
     gates = [op.base if isinstance(op, qml.ops.Conditional) else op for op in ops]
-    others = [op for op in gates if type(op) not in PLAIN_GATES and is_trainable(op)]
-    return any(is_trainable(op) and _is_by_value(op) for op in decompose(others, is_leaf, "qdiff"))
+    others = [op for op in gates if type(op) not in _OF_ANGLES and is_trainable(op)]
+    leaves = decompose(others, is_leaf, "qdiff's devices") if others else ()
+    return any(is_trainable(op) and _is_by_value(op) for op in leaves)
 
 
 def _is_by_value(op: Operator) -> bool:

@@ -48,7 +48,7 @@ class AngleTemplate(Operation):
 
 
 # PennyLane's own, and how many axes one row of each parameter has, which some do not declare.
-_ROW_NDIMS: dict[type, tuple[int, ...]] = {
+ROW_NDIMS: dict[type, tuple[int, ...]] = {
     qml.AngleEmbedding: (1,),
     qml.BasicEntanglerLayers: (2,),
     qml.QAOAEmbedding: (1, 2),
@@ -81,7 +81,7 @@ _expansions: Cache[Expansion | None] = Cache(1024)
 def is_template(op: Operator) -> bool:
     if type(op) in PLAIN_GATES:
         return False
-    if type(op) in _ROW_NDIMS or isinstance(op, AngleTemplate):
+    if type(op) in ROW_NDIMS or isinstance(op, AngleTemplate):
         return True
     if not isinstance(op, Adjoint):
         return False
@@ -92,7 +92,7 @@ def row_shapes(op: Operator) -> tuple[Shape, ...]:
     """The shape of each parameter, without any batch axis."""
     if isinstance(op, Adjoint):
         return row_shapes(op.base)
-    ndims = _ROW_NDIMS.get(type(op)) or op.ndim_params
+    ndims = ROW_NDIMS.get(type(op)) or op.ndim_params
     return tuple(
         tuple(value.shape[-ndim:]) if ndim else ()
         for value, ndim in zip(op.data, ndims, strict=True)
