@@ -23,6 +23,7 @@ PACKAGES = {
     "noise": "Noise",
     "diffusion": "Denoising and mitigation",
     "devices": "Devices",
+    "devices.jit": "Tracing a QNode once",
     "devices.conformance": "Conformance",
     "devices.ibm": "IBM processors",
     "storage": "Saving and loading",

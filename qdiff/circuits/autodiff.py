@@ -15,7 +15,7 @@ import numpy as np
 from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval
 
-from qdiff._arrays import Array, is_tensor
+from qdiff._arrays import Array, Integers, is_tensor
 from qdiff.circuits.derivatives import Derivative, too_high
 from qdiff.circuits.function import Differentiable, Pullback
 
@@ -40,6 +40,10 @@ class Framework:
     def stack(self, arrays: Sequence[Array]) -> Array:
         """Arrays of one shape, side by side along a new last axis."""
         return self.xp.stack(arrays, -1)
+
+    def take(self, values: Array, indices: Integers) -> Array:
+        """Along the last axis."""
+        return values[..., indices]
 
     def apply(self, derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
         """Run circuits, so that the framework can differentiate and map them as it likes."""

@@ -97,7 +97,7 @@ class Routing:
 
     def apply(self, inputs: Array, framework: Framework) -> Array:
         if self.sources is not None:
-            inputs = inputs[:, self.sources]
+            inputs = framework.take(inputs, self.sources)
         if self.scales is not None:
             inputs = inputs * framework.asarray(self.scales)
         if self.offsets is not None:

@@ -1,5 +1,6 @@
 """The torch side of `autodiff`, apart so that nothing else imports torch."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qdiff._arrays import Array, TorchDevice, is_transformed, on_device
+from qdiff._arrays import Array, Integers, TorchDevice, is_transformed, on_device
 from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.derivatives import Derivative, too_high
 from qdiff.circuits.function import Differentiable
@@ -27,11 +28,18 @@ class Torch(Framework):
     def columns(self, values: Array) -> Sequence[Array]:
         return self.xp.unbind_copy(values, -1)  # copies, so that callers may write to them
 
+    def take(self, values: Array, indices: Integers) -> Array:
+        """Indexing would have a gradient that is several times slower."""
+        flat = torch.as_tensor(indices.ravel(), device=values.device)
+        return self.xp.index_select(values, -1, flat).reshape(values.shape[:-1] + indices.shape)
+
     def apply(self, derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
         return _apply(derivative, arrays)
 
     def call(self, function: Differentiable, inputs: Sequence[Array]) -> Sequence[Array]:
-        tensors = [x if isinstance(x, Tensor) else self.asarray(x) for x in inputs]
+        tensors = [
+            x if getattr(x, "dtype", None) is torch.float64 else self.asarray(x) for x in inputs
+        ]
         return _Call.apply(function, None, *tensors)
 
 
@@ -92,8 +100,12 @@ class _Apply(torch.autograd.Function):
         return tuple(output.unflatten(0, batch.shape[:2]) for output, batch in pairs), 0
 
 
+# Torch asks for this at each call, and working it out takes as long as all the rest.
+vars(_Apply.forward)["__signature__"] = inspect.signature(_Apply.forward)
+
+
 class _Call(torch.autograd.Function):
-    """The older form of a function, which costs a third as much and knows no transforms."""
+    """The older form of a function, which costs less and knows no transforms."""
 
     @staticmethod
     def forward(

@@ -94,7 +94,7 @@ def requests_of(traced: TracedCircuit, shots: int | None) -> list[Request]:
 
 
 def check_angles(rows: Array) -> None:
-    if 0 not in rows.shape and not (largest := namespace(rows).abs(rows).max()) < _LARGEST_ANGLE:
+    if 0 not in rows.shape and not (largest := abs(rows).max()) < _LARGEST_ANGLE:
         raise ValueError(
             f"A gate's angle is {float(largest)}: angles must be finite, and smaller than "
             f"{_LARGEST_ANGLE:g}. Check the inputs and weights for NaN."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pennylane as qml
@@ -210,7 +210,13 @@ class BatchDevice(RowDevice):
                 in_state = like(in_state, request.rows)
             return split.gradient(in_angles), in_state
 
-        return split.join([Answer(like(part, request.rows)) for part in values]), backward
+        answer = split.join([Answer(like(part, request.rows)) for part in values])
+        if request.size != 1 or request.initial is not None:
+            return answer, backward
+        # With one number a row, one sweep gives the whole Jacobian, for any later cotangent too.
+        ones = namespace(request.rows).ones_like(answer.numbers)
+        jacobian = cache(lambda: backward(ones)[0])
+        return answer, lambda cotangent: (jacobian() * cotangent, None)
 
     def _values(self, request: Request, quantities: Quantities) -> Array:
         simulation, probes = self._simulation(request, quantities)

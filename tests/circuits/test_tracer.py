@@ -37,7 +37,9 @@ IN_NUMPY = {
     "lists": lambda a, b: np.array([b[0] * b[1], 0.5, a[1, 2]]) * np.sin(np.array([*b])),
     "splits": lambda a, b: sum(np.split(a, 3, 1)) + np.stack([*b]).reshape(1, 3),
     "sums": lambda a, b: a.sum() * a.mean(0) + np.sum(a, -1, keepdims=True) + np.cumsum(a, 1),
-    "extremes": lambda a, b: a.max(0) * np.min(a) + np.prod(a, 1)[:, None] + np.linalg.norm(b),
+    "extremes": lambda a, b: (
+        np.max(a, 0) * a.min() * (a // 0.25) + np.prod(a, 1)[:, None] + np.linalg.norm(b)
+    ),
     "products": lambda a, b: (a @ M).T @ a @ b + b @ M + np.dot(M.T, b) + np.outer(b, M[0])[1],
     "contractions": lambda a, b: np.einsum("...j,jk,j", a, M, b) + np.tensordot(a, M, 1),
     "choices": lambda a, b: np.where((a > b) & ~(a <= 0.3), a**2, b) + np.clip(a, 0.3, 0.6),
@@ -154,16 +156,25 @@ def test_a_large_table_reads_its_shared_columns_once():
         return qml.math.stack([x[:, 0], w[0] + 0 * x[:, 1], *[w[[1] * 500]] * 3, x[:, 0]], 1)
 
     inputs = [np.random.default_rng(0).normal(size=(500, 2)), np.array([0.3, 0.4])]
-    assert_same(value_and_gradients(traced(table, (500, 2), (2,)), inputs), in_torch(table, inputs))
+    formula, expected = traced(table, (500, 2), (2,)), in_torch(table, inputs)
+    assert_same(value_and_gradients(formula, inputs), expected)
+    assert_same(in_torch(lambda *t: formula.replay(t, Torch("cpu"))[0], inputs), expected)
 
 
 @pytest.mark.parametrize(
     "function",
-    [np.sort, np.fft.fft, lambda a: a * 1j, lambda a: np.asarray(a, float), torch.max],
-    ids=["sort", "fft", "complex", "cast", "torch.max"],
+    [
+        np.sort,
+        np.fft.fft,
+        lambda a: a * 1j,
+        lambda a: np.asarray(a, float),
+        torch.max,
+        lambda a: a.repeat(2),
+    ],
+    ids=["sort", "fft", "complex", "cast", "torch.max", "repeat"],
 )
 def test_what_has_no_rule_is_refused(function):
-    with pytest.raises(UntraceableError):
+    with pytest.raises((UntraceableError, AttributeError)):
         traced(function, (3,))
 
 

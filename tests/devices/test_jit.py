@@ -44,7 +44,7 @@ def gates(weights, x):
     qml.StronglyEntanglingLayers(weights, range(3))
     qml.CRX((np.pi - x[..., 0]) * (np.pi - x[..., 1]) * weights[0, 0, 0], [0, 2])
     qml.IsingZZ(-np.pi / 2, [0, 1])
-    qml.RY(x @ weights[1, 1] + 0.5, 1)
+    qml.RY(x @ weights[1, 1] + (x[..., 2] - 5) ** 2, 1)
 
 
 def make(measure=MEASUREMENTS["sum"], device="batch", **options):
@@ -342,6 +342,18 @@ def test_torch_func_and_torch_compile():
     assert_same(torch.func.vmap(torch.func.grad(fast), (None, 0))(weights, x), expected)
     compiled = torch.compile(lambda w: fast(w.sin(), x).cos(), backend="eager")
     assert_same(torch_gradients(compiled, W), torch_gradients(lambda w: plain(w.sin(), x).cos(), W))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_pennylane_s_torch_layer_takes_it_in_any_precision(dtype):
+    @on_batch
+    def circuit(inputs, weights):
+        qml.RY(inputs[:, 0] * weights, 0)
+        return qml.expval(qml.Z(0))
+
+    layer = qml.qnn.TorchLayer(circuit, {"weights": ()}, torch.nn.init.ones_).to(dtype)
+    layer(torch.full((3, 1), 0.5, dtype=dtype)).sum().backward()
+    assert layer.weights.grad.item() == pytest.approx(-1.5 * np.sin(0.5), abs=0.01)
 
 
 def test_results_and_arguments_may_be_written_to():

@@ -19,7 +19,7 @@ from qdiff.circuits.tracer._operations import OPERATIONS
 _MOST_GUARDS = 16
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
 _HELPERS = ("numpy", "autoray", "autograd", "pennylane.math", "pennylane.numpy", __package__)
-_METHODS = {"copy", "ravel", "repeat", "squeeze", "swapaxes", "take"}
+_METHODS = {"copy", "expand_dims", "ravel", "squeeze", "swapaxes"}  # `repeat` differs in torch
 
 
 class TracedArray(NDArrayOperatorsMixin):
@@ -64,6 +64,13 @@ class TracedArray(NDArrayOperatorsMixin):
     def flatten(self) -> "TracedArray":
         return self.moved(np.ndarray.flatten)
 
+    def max(self) -> "TracedArray":
+        """Without an axis, since with one torch returns the indices too."""
+        return self._call("max", self)
+
+    def min(self) -> "TracedArray":
+        return self._call("min", self)
+
     def detach(self) -> "TracedArray":
         return self._call("detach", self)
 
@@ -107,7 +114,7 @@ class TracedArray(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Callable[..., Any]:
         """Methods that are functions too, as ``x.sum(0)`` and torch's ``x.sin()`` are."""
         name = functions.ALIASES.get(name, name)
-        if name in OPERATIONS or name in functions.FUNCTIONS or name in {"expand_dims", *_METHODS}:
+        if name in OPERATIONS or name in functions.FUNCTIONS or name in _METHODS:
             return lambda *args, **kwargs: self._call(name, self, *args, **_as_numpy(kwargs))
         raise AttributeError(f"A traced array has no attribute {name!r}.")
 

@@ -14,6 +14,7 @@ from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.tracer._graph import Graph, Step
 from qdiff.circuits.tracer._operations import OPERATIONS
 
+_FEW = 64
 _SMALL_TABLE = 2048
 
 
@@ -32,8 +33,13 @@ class Gather:
             if is_shared.any():
                 self._shared, self._own = np.flatnonzero(is_shared), np.flatnonzero(~is_shared)
                 self._of_own = numbers[:, self._own].copy()
+        # For a few numbers, one indexing costs less than the tests and the reshaping below.
+        self._quick: slice | Integers | None = numbers if numbers.size <= _FEW else None
+        self._quick = self.run if self.run and numbers.ndim == 1 else self._quick
 
     def take(self, registers: Floats) -> Floats:
+        if self._quick is not None:
+            return registers[self._quick]
         if self.run:
             return registers[self.run].reshape(self.numbers.shape + registers.shape[1:])
         if self._shared is None or registers.ndim > 1:
@@ -46,7 +52,8 @@ class Gather:
     def add(self, cotangent: Floats, gradients: Floats) -> None:
         """The transpose of `take`."""
         if self.run:
-            gradients[self.run] += cotangent.reshape(self._flat.shape + gradients.shape[1:])
+            target = gradients[self.run]
+            target += cotangent.reshape(target.shape)
         elif gradients.ndim > 1:
             targets, matrix = self._scatter
             gradients[targets] += matrix @ cotangent.reshape(len(self._flat), gradients.shape[1])
@@ -56,11 +63,16 @@ class Gather:
             np.add.at(gradients, self.numbers[0, self._shared], cotangent.sum(0)[self._shared])
             np.add.at(gradients, self._of_own.ravel(), cotangent.take(self._own, 1).ravel())
 
-    def replay(self, registers: Array) -> Array:
+    def replay(self, registers: Array, framework: Framework) -> Array:
         """As `take`, on a framework's array."""
         if self.run:
             return registers[self.run].reshape(self.numbers.shape)
-        return registers[self.numbers]
+        if self._shared is None:
+            return framework.take(registers, self.numbers)
+        xp, shared = framework.xp, framework.take(registers, self.numbers[:1, self._shared])
+        repeated = xp.broadcast_to(shared, (len(self.numbers), len(self._shared)))
+        table = xp.concatenate([repeated, framework.take(registers, self._of_own)], 1)
+        return framework.take(table, np.argsort(np.concatenate([self._shared, self._own])))
 
     @cached_property
     def _scatter(self) -> tuple[Integers, csr_array]:
@@ -149,10 +161,14 @@ class Formula:
         xp, parts = framework.xp, [*inputs, self._constants]
         registers = xp.concatenate([xp.reshape(framework.asarray(p), (-1,)) for p in parts])
         for name, operands, _, differentiated in self._steps:
-            source = registers if differentiated else qml.math.detach(registers)
-            values = OPERATIONS[name].function(xp, *(o.replay(source) for o in operands))
-            registers = xp.concatenate([registers, framework.asarray(values)])
-        return [output.replay(registers) for output in self.outputs]
+            values = [operand.replay(registers, framework) for operand in operands]
+            # A derivative that nobody needs, such as that in a constant exponent, may be NaN.
+            values = [
+                v if k in differentiated else qml.math.detach(v) for k, v in enumerate(values)
+            ]
+            results = OPERATIONS[name].function(xp, *values)
+            registers = xp.concatenate([registers, framework.asarray(results)])
+        return [output.replay(registers, framework) for output in self.outputs]
 
     def _fill(self, registers: Floats) -> Floats:
         for name, operands, results, _ in self._steps:

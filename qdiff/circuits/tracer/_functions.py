@@ -134,6 +134,7 @@ FUNCTIONS: dict[str, Callable[..., Traced]] = {
     "exp2": lambda a: 2**a,
     "log2": lambda a: np.log(a) / np.log(2),
     "log10": lambda a: np.log(a) / np.log(10),
+    "floor_divide": lambda a, b: np.floor(a / b),
     "ceil": lambda a: -np.floor(-a),
     "sigmoid": lambda a: 0.5 + 0.5 * np.tanh(0.5 * a),
     "relu": lambda a: np.where(a <= 0, 0, a),

@@ -128,6 +128,12 @@ class JittedQNode:
             pass
         return _through_autograd(lambda values: self.qnode(*values, **constants), args)
 
+    def __getattr__(self, name: str) -> Any:
+        """The QNode's settings, which such callers as `qml.qnn.TorchLayer` read."""
+        if name in ("func", "device", "diff_method", "interface", "shots"):
+            return getattr(self.qnode, name)
+        raise AttributeError(f"A jitted QNode has no attribute {name!r}. Ask its .qnode.")
+
     def __reduce__(self) -> str | tuple[type[Self], tuple[qml.QNode]]:
         """Without its traces. A decorated function goes by its name, as a plain one would."""
         name = getattr(self, "__qualname__", "")
@@ -165,7 +171,7 @@ class JittedQNode:
             return self._compiled(args, kwargs, trainable, framework)
         libraries = set(map(_library, arrays))
         has_values = "torch.func" not in libraries
-        examples = [to_numpy(autograd.tracer.getval(a)) for a in arrays] if has_values else None
+        examples = list(map(_value, arrays)) if has_values else None
         trace = Trace(self.qnode, args, kwargs, trainable, examples)
         is_plain = has_values and "cuda" not in libraries
         is_first_order = trace.gradients.max_order == 1 or not any(trainable)
@@ -202,7 +208,7 @@ class JittedQNode:
     def _gradient_runner(
         self, args: list[Floats], constants: dict[str, Any], arrays: list, trainable: list[bool]
     ) -> Runner:
-        trace = Trace(self.qnode, args, constants, trainable, list(map(to_numpy, arrays)))
+        trace = Trace(self.qnode, args, constants, trainable, list(map(_value, arrays)))
         lean, number = trace.lean, np.float64(0)
         if not (lean and lean.is_scalar and trace.gradients.method and trace.returns(number)):
             return functools.partial(_through_autograd, lambda a: trace.run(a, framework_of(a)))
@@ -221,6 +227,10 @@ def _library(array: Array) -> str:
         return "torch.func" if is_transformed(array) else "cuda" if array.is_cuda else "torch"
     library = qml.math.get_interface(array)
     return "numpy" if isinstance(array, np.ndarray) else library
+
+
+def _value(array: Array) -> Floats:
+    return to_numpy(array.double() if is_tensor(array) else autograd.tracer.getval(array))
 
 
 def _real(value: Any) -> Floats:

@@ -22,6 +22,16 @@ def map_rows(
 
     The QNode measures expectations or probabilities, and has no transforms. Without `trains_rows`,
     gates that only the row turns have no gradient, and cost no shifts.
+
+    Examples
+    --------
+    >>> @qml.qnode(qml.device("qdiff.batch"))
+    ... def circuit(x, weight):
+    ...     qml.RY(x[0] * weight, wires=0)
+    ...     return qml.expval(qml.Z(0))
+    >>> table, pullback = map_rows(circuit, (1,), ())(np.array([[0.0], [1.0]]), np.pi)
+    >>> table
+    array([[ 1.], [-1.]])
     """
     has_gradient = qnode.diff_method is not None
     trainable = [has_gradient and trains_rows] + [has_gradient] * len(shared)

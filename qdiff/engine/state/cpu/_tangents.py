@@ -2,7 +2,7 @@
 
 A rotation exp(-iθP/2) whose angle moves at the rate v adds -ivP/2 times the state to that
 *tangent*. The same holds for the cotangent on the way back, which gives the Hessian's product with
-the direction for twice the work of a gradient. An op that moves must have only one factor.
+the direction for twice the work of a gradient. Only the first factor of an op may move.
 """
 
 from itertools import pairwise
@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy import ndarray
 
-from qdiff.engine.compiler import kernel, subroutine
+from qdiff.engine.compiler import inner, kernel
 from qdiff.engine.lanes import Tile, count_bits, gather, load, store
 from qdiff.engine.state._stages import Stage
 from qdiff.engine.state.cpu._sweeps import (
@@ -38,12 +38,12 @@ from qdiff.engine.state.cpu._tile_ops import (
 
 
 def split_moving(stage: Stage, is_moving: ndarray) -> tuple[Stage, ndarray]:
-    """The stage with each factor that moves as an op of its own, and which ops those are."""
+    """The stage with its ops cut before each factor that moves, and which start with one."""
     ops, moves, columns = [], [], stage.factors["column"]
     for op in stage.ops:
         factors = range(op["start"], op["stop"]) if op["kind"] <= PHASE else ()
         moving = [k for k in factors if columns[k] >= 0 and is_moving[columns[k]]]
-        cuts = sorted({op["start"], op["stop"], *moving, *(index + 1 for index in moving)})
+        cuts = sorted({op["start"], op["stop"], *moving})
         for start, stop in pairwise(cuts) if moving else [(op["start"], op["stop"])]:
             ops.append(part := op.copy())
             part["start"], part["stop"] = start, stop
@@ -51,11 +51,11 @@ def split_moving(stage: Stage, is_moving: ndarray) -> tuple[Stage, ndarray]:
     return stage._replace(ops=np.array(ops, stage.ops.dtype)), np.array(moves, bool)
 
 
-@subroutine
+@inner
 def _add_generator(
     stage: Stage, k: int, direction: ndarray, sign: float, work: Workspace, state: Tile, total: Tile
 ) -> None:
-    """Add ∓ivP/2 times `state` to `total`, for the op at `k`."""
+    """Add ∓ivP/2 times `state` to `total`, for the first factor of the op at `k`."""
     op = stage.ops[k]
     factor, weight = stage.factors[op.start], load(work.gates, GATE_ENTRIES * k + _WEIGHT).real
     rate = gather(direction, work.lanes[0], factor.column) * weight * (0.5 * sign * factor.scale)
@@ -76,7 +76,7 @@ def _add_generator(
         i = (i - op.free) & op.free
 
 
-@subroutine
+@inner
 def _undo(
     stage: Stage, k: int, work: Workspace, state: Tile, bra: Tile, n_lanes: int, gradients: ndarray
 ) -> None:
@@ -111,10 +111,13 @@ def forward(
         _prepare_ops(stage, _ZERO, len(stage.ops), angles, work, _NO_COLUMN, 0.0)
         for which in range(2):
             _read(states[which], starts, stage.local, stage.before, work.tiles[which])
-        for k in range(len(stage.ops)):
-            _apply_ops(stage, k, k + 1, work, state, _FORWARDS)
-            _apply_ops(stage, k, k + 1, work, tangent, _FORWARDS)
-            if moves[k]:
+        done = _ZERO
+        for k in range(len(stage.ops) + 1):
+            if k == len(stage.ops) or moves[k]:
+                _apply_ops(stage, done, k, work, state, _FORWARDS)
+                _apply_ops(stage, done, k, work, tangent, _FORWARDS)
+                done = k
+            if k < len(stage.ops) and moves[k]:
                 _add_generator(stage, k, direction, 1.0, work, state, tangent)
         for which in range(2):
             _write(work.tiles[which], stage.after, states[which], starts, stage.local, _ZERO)
