@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from qdiff._arrays import Array
+from qdiff._arrays import Array, Integers
 from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.derivatives import Derivative
 
@@ -29,6 +29,9 @@ class Jax(Framework):
 
     def columns(self, values: Array) -> Sequence[Array]:
         return self.xp.unstack(values, axis=-1)
+
+    def take(self, values: Array, indices: Integers) -> Array:
+        return values[..., indices.astype(np.int32)]  # a type that serves in either precision
 
     def apply(self, derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
         return _apply(derivative, arrays)

@@ -170,9 +170,10 @@ class Readout:
 
         def result(readings: Readings) -> Array:
             vector, means = _vector(weights, readings.framework), of_words(readings)
-            joint = of_products(readings)[..., pairs.word] * readings.framework.asarray(pairs.signs)
-            covariances = joint - means[..., pairs.left] * means[..., pairs.right]
-            across = (covariances * vector[pairs.left] * vector[pairs.right]).sum(-1)
+            take, signs = readings.framework.take, readings.framework.asarray(pairs.signs)
+            joint = take(of_products(readings), pairs.word) * signs
+            covariances = joint - take(means, pairs.left) * take(means, pairs.right)
+            across = (covariances * take(vector, pairs.left) * take(vector, pairs.right)).sum(-1)
             return ((1 - means**2) * vector**2).sum(-1) + 2 * across
 
         return result
@@ -180,7 +181,9 @@ class Readout:
     def _means(self, words: Sequence[Word]) -> Callable[[Readings], Array]:
         self.needs_numbers = True  # even for no words, since the result has their shape
         indices = np.array([self._index(word) for word in words], int)
-        return lambda readings: readings.framework.asarray(readings.numbers[..., indices])
+        return lambda readings: readings.framework.asarray(
+            readings.framework.take(readings.numbers, indices)
+        )
 
     def _word(self, letters: Iterable[tuple[Hashable, str]]) -> Word:
         return tuple(sorted((self._numbers[label], axis) for label, axis in letters))

@@ -166,7 +166,7 @@ def test_a_large_table_reads_its_shared_columns_once():
     [
         np.sort,
         np.fft.fft,
-        lambda a: a * 1j,
+        lambda a: np.exp(a * 1j),
         lambda a: np.asarray(a, float),
         torch.max,
         lambda a: a.repeat(2),

@@ -266,6 +266,31 @@ def test_transforms_run_at_the_trace(transform):
     assert_same(torch_gradients(jit(plain), W, X), torch_gradients(plain, W, X))
 
 
+@pytest.mark.parametrize(
+    "evolve",
+    [
+        lambda t: qml.evolve(H, t[0]),
+        lambda t: qml.exp(qml.X(0) @ qml.Y(1), -0.5j * t[0]),
+        lambda t: qml.TrotterProduct(qml.X(0) + qml.Z(0) @ qml.Z(1), t[0], n=2, order=2),
+        lambda t: qml.ApproxTimeEvolution(H, t[0], 2),
+        lambda t: qml.CommutingEvolution(qml.X(0) @ qml.X(1) + qml.Z(0) @ qml.Z(1), t[0]),
+        lambda t: qml.evolve(t[0] * qml.Y(0) + qml.Z(1) * t[1], t[2]),
+    ],
+    ids=["evolve", "exp", "trotter", "approximate", "commuting", "coefficients"],
+)
+def test_evolutions(evolve):
+    def circuit(t):
+        qml.RX(0.4, 0), qml.H(1), evolve(t)
+        return qml.expval(qml.Y(1) + qml.Z(0))
+
+    fast, reference = on_batch(circuit), qml.QNode(circuit, qml.device("default.qubit"))
+    for t in X[:2]:
+        value, gradients = fast.value_and_grad(t)
+        assert value == pytest.approx(reference(t), abs=1e-12)
+        slopes = [(reference(t + h) - reference(t - h)) / 2e-6 for h in 1e-6 * np.eye(3)]
+        assert_allclose(gradients[0], slopes, atol=1e-8)
+
+
 def test_mid_circuit_measurements():
     @on_batch
     def circuit(x):

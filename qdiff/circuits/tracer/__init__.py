@@ -6,8 +6,9 @@ like steps, so that a thousand gates that each compute their own angle cost a fe
 """
 
 from qdiff.circuits.tracer._array import TracedArray, Tracing, holds_traced, numbers_of
+from qdiff.circuits.tracer._errors import TracedValueError, UntraceableError
 from qdiff.circuits.tracer._formula import Formula, Gather
-from qdiff.circuits.tracer._graph import Graph, TracedValueError, UntraceableError
+from qdiff.circuits.tracer._graph import Graph
 
 __all__ = [
     "Formula",

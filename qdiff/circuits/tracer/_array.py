@@ -1,24 +1,26 @@
 """The stand-in for an array, as NumPy, torch and PennyLane see it."""
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn
 
 import autoray
 import numpy as np
+import pennylane as qml
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from pennylane.operation import Operator
 
 from qdiff._arrays import Array, Integers, is_tensor, is_traced, to_numpy
 from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.tracer import _functions as functions
+from qdiff.circuits.tracer._errors import TracedValueError, is_asked_by_user
 from qdiff.circuits.tracer._formula import Formula
-from qdiff.circuits.tracer._graph import Graph, TracedValueError
+from qdiff.circuits.tracer._graph import Graph
+from qdiff.circuits.tracer._imaginary import COMPLEX, ImaginaryArray, is_imaginary, scaled
 from qdiff.circuits.tracer._operations import OPERATIONS
 
 _MOST_GUARDS = 16
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1}
-_HELPERS = ("numpy", "autoray", "autograd", "pennylane.math", "pennylane.numpy", __package__)
 _METHODS = {"copy", "expand_dims", "ravel", "squeeze", "swapaxes"}  # `repeat` differs in torch
 
 
@@ -153,7 +155,7 @@ class TracedArray(NDArrayOperatorsMixin):
     def __bool__(self) -> bool:
         """PennyLane checks values, such as a state's norm. Each call then makes the same checks."""
         graph = self.graph
-        if _is_asked_by_user() or graph.examples is None or len(graph.guards) >= _MOST_GUARDS:
+        if is_asked_by_user() or graph.examples is None or len(graph.guards) >= _MOST_GUARDS:
             self._refuse_value("a branch")
         formula = Formula(graph, [self.numbers])
         truth = bool(formula.outputs[0].take(formula.forward(graph.examples)))
@@ -166,7 +168,7 @@ class TracedArray(NDArrayOperatorsMixin):
 
     def _refuse_value(self, use: str) -> NoReturn:
         untraceable = self.graph.refuse(f"a gate or a transform uses an argument in {use}")
-        if not _is_asked_by_user():
+        if not is_asked_by_user():
             raise untraceable
         raise TracedValueError(
             f"qdiff.jit runs this function once for all values of its arguments, so it cannot use "
@@ -198,6 +200,11 @@ class TracedArray(NDArrayOperatorsMixin):
             return functions.FUNCTIONS[name](*arrays, *args[len(arrays) :], **kwargs)
         if name not in OPERATIONS or kwargs:
             raise graph.refuse(f"it calls {name}")
+        if name == "multiply" and any(isinstance(operand, Operator) for operand in args):
+            return qml.s_prod(*(args if args[0] is self else args[::-1]), lazy=False)
+        is_scaling = name in ("multiply", "divide")
+        if is_scaling and any(isinstance(a, ImaginaryArray) or is_imaginary(a) for a in args):
+            return scaled(name, *args)
         operands = [numbers_of(operand, graph) for operand in args]
         result = graph.apply(name, *operands)
         if name in _NEUTRAL and type(args[1]) is np.ndarray and args[1].dtype != object:
@@ -212,6 +219,22 @@ class _TrainableArray(TracedArray):
 
 autoray.register_backend(TracedArray, "numpy")
 autoray.register_backend(_TrainableArray, "autograd")
+autoray.register_backend(ImaginaryArray, "numpy")
+
+
+def _unless_traced(own: Callable[..., Any], autograds: Callable[..., Any]) -> Callable[..., Any]:
+    def function(first: Any, *args: Any, **kwargs: Any) -> Any:
+        items = first if isinstance(first, list | tuple) else [first]
+        is_ours = any(isinstance(item, TracedArray) for item in items)
+        return (own if is_ours else autograds)(first, *args, **kwargs)
+
+    return function
+
+
+# Under `qml.math`, autograd's forms of these would break a stand-in up into its elements.
+for _name in ("array", "asarray", "concatenate", "hstack", "stack", "vstack"):
+    _own = (lambda value, **_: Tracing().asarray(value)) if "array" in _name else getattr(np, _name)
+    autoray.register_function("autograd", _name, partial(_unless_traced, _own), wrap=True)
 
 
 class Tracing(Framework):
@@ -233,6 +256,8 @@ def numbers_of(value: Any, graph: Graph) -> Integers:
         if value.graph is not graph:
             raise graph.refuse("it uses an argument of another trace")
         return value.numbers
+    if isinstance(value, ImaginaryArray):
+        raise graph.refuse(COMPLEX)
     if isinstance(value, list | tuple) and holds_traced(value):
         return np.stack([numbers_of(item, graph) for item in value])
     if isinstance(value, np.ndarray) and value.dtype == object:
@@ -242,7 +267,7 @@ def numbers_of(value: Any, graph: Graph) -> Integers:
         raise graph.refuse("it reads a trainable array that is not one of its arguments")
     constant = to_numpy(value)
     if np.iscomplexobj(constant) and constant.imag.any():
-        raise graph.refuse("it computes with complex numbers")
+        raise graph.refuse(COMPLEX)
     return graph.constant(constant.real)
 
 
@@ -255,6 +280,8 @@ def _as_array(value: Any, graph: Graph) -> Any:
 def _traced_in(value: object) -> Iterator[TracedArray]:
     if isinstance(value, TracedArray):
         yield value
+    elif isinstance(value, ImaginaryArray):
+        yield value.imag
     elif isinstance(value, list | tuple):
         for item in value:
             yield from _traced_in(item)
@@ -265,16 +292,3 @@ def _traced_in(value: object) -> Iterator[TracedArray]:
 def _as_numpy(options: dict[str, Any]) -> dict[str, Any]:
     names = {"dim": "axis", "keepdim": "keepdims"}
     return {names.get(name, name): value for name, value in options.items()}
-
-
-def _is_asked_by_user() -> bool:
-    """Whether the code that wants a value, past any array library, is not PennyLane's or ours."""
-    frame = inspect.currentframe()
-    while frame and _is_within(frame.f_globals, _HELPERS):
-        frame = frame.f_back
-    return frame is not None and not _is_within(frame.f_globals, ("pennylane", "qdiff"))
-
-
-def _is_within(module: dict[str, Any], packages: Sequence[str | None]) -> bool:
-    name = f"{module.get('__name__')}."
-    return any(name.startswith(f"{package}.") for package in packages)

@@ -8,17 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qdiff._arrays import Floats, Integers
+from qdiff.circuits.tracer._errors import TracedValueError, UntraceableError
 from qdiff.circuits.tracer._operations import OPERATIONS
 
 _MOST_REGISTERS = 1 << 25  # a trace then holds about 1 GB
-
-
-class TracedValueError(TypeError):
-    """A quantum function asked for the value of a traced argument, which a trace cannot keep."""
-
-
-class UntraceableError(Exception):
-    """The circuit is valid, but has to be recorded at each call."""
 
 
 class Step(NamedTuple):

@@ -10,11 +10,13 @@ from typing import Any, cast
 import numpy as np
 import pennylane as qml
 from pennylane.devices import ExecutionConfig
+from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 from pennylane.typing import Result
 
 from qdiff._arrays import Array, Floats, Integers, is_traced
 from qdiff.circuits.autodiff import Framework
+from qdiff.circuits.operators import PLAIN_GATES
 from qdiff.circuits.readout import Readings
 from qdiff.circuits.tracer import (
     Formula,
@@ -77,10 +79,10 @@ class Trace:
             with qml.queuing.AnnotatedQueue(), recording:
                 tapes = self._record(copy.copy(qnode), args, kwargs, any(trainable))
                 self._bind(tapes, graph)
-        except TracedValueError:
+        except (TracedValueError, UntraceableError):
             raise
         except Exception as error:
-            raise UntraceableError(graph.failure or str(error)) from error
+            raise UntraceableError(graph.failure or f"tracing it raised {error!r}") from error
         finally:
             graph.is_open = False
         if graph.failure:
@@ -159,7 +161,7 @@ class Trace:
         self._traces_state, outputs = [], list[Integers]()
         for tape in tapes:
             traced = trace(tape, self.device, Tracing(), self.gradients.method)
-            if any(column is None and holds_traced(op.data) for op, column in traced.circuit.gates):
+            if any(_holds_argument(op) for op, _ in traced.circuit.gates):
                 raise UntraceableError("a gate holds an argument as something other than an angle")
             outputs.append(angles := numbers_of(traced.angles, graph))
             trainable = tuple(np.max(graph.trainable[angles], 0, initial=False).tolist())
@@ -190,3 +192,8 @@ class Trace:
     def _read_out(self, arrays: Sequence[Array], readings: Readings) -> Result:
         results = self._readout_formula.replay([*arrays, readings.numbers], readings.framework)
         return tuple(result[()] for result in results) if results[1:] else results[0][()]
+
+
+def _holds_argument(gate: Operator) -> bool:
+    """Whether a stand-in is left in a gate whose angle has been taken out."""
+    return type(gate) not in PLAIN_GATES and holds_traced(qml.pytrees.flatten(gate)[0])
