@@ -320,6 +320,11 @@ def test_what_cannot_be_traced_runs_in_the_usual_way(gate, device, reason, recwa
     assert [reason in str(warning.message) for warning in recwarn] == [True] * bool(reason)
 
 
+def test_a_fault_of_the_qnode_is_raised_as_it_is():
+    with pytest.raises(ValueError, match="Features must be of length 3"):
+        jit(make())(W, np.ones(4))
+
+
 def test_a_trainable_tensor_that_is_no_argument_is_never_frozen():
     weight = torch.tensor(0.5, dtype=torch.float64, requires_grad=True)
     circuit = on_batch(lambda x: [qml.RY(x + 2 * weight, 0), qml.expval(qml.Z(0))][1])

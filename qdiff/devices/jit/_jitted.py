@@ -4,7 +4,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import autograd
 import numpy as np
@@ -87,7 +87,7 @@ class JittedQNode:
     def __init__(self, qnode: qml.QNode) -> None:
         functools.update_wrapper(self, qnode.func, updated=())
         self.qnode, self._interface = qnode, Interface(qnode.interface)
-        self._runners: dict[Hashable, Runner | None] = {}
+        self._runners: dict[Hashable, Runner] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         if "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling():
@@ -118,15 +118,15 @@ class JittedQNode:
         leaves: list[Any] = args.copy()
         try:
             key = *[a.shape for a in args], describe(constants, leaves) if constants else None
-            if key not in self._runners:
+            if (runner := self._runners.get(key)) is None:
                 flags = [k < len(args) for k in range(len(leaves))]
-                self._add(key, self._gradient_runner, args, constants, leaves, flags)
-            if runner := self._runners.get(key):
-                value, gradients = runner(leaves)
-                return value, tuple(gradients[: len(args)])
-        except (NoKeyError, FailedGuardError):
-            pass
-        return _through_autograd(lambda values: self.qnode(*values, **constants), args)
+                runner = self._add(key, self._gradient_runner, args, constants, leaves, flags)
+            value, gradients = runner(leaves)
+            return value, tuple(gradients[: len(args)])
+        except (NoKeyError, UntraceableError, FailedGuardError) as error:
+            reason = _reason(error)
+        result = _through_autograd(lambda values: self.qnode(*values, **constants), args)
+        return _with_warning(result, reason, stacklevel=3)
 
     def __getattr__(self, name: str) -> Any:
         """The QNode's settings, which such callers as `qml.qnn.TorchLayer` read."""
@@ -147,23 +147,22 @@ class JittedQNode:
         arrays: list[Array] = []
         try:
             key = describe((args, kwargs), arrays), *map(_library, arrays)
-            if key not in self._runners:
-                self._add(key, self._runner, args, kwargs, arrays)
-            if runner := self._runners.get(key):
-                return runner(arrays)
-        except NoKeyError:
-            _warn("an argument is complex, or an object that may change unseen")
-        except FailedGuardError:
-            pass
-        return self.qnode(*args, **kwargs)
+            runner = self._runners.get(key) or self._add(key, self._runner, args, kwargs, arrays)
+            return runner(arrays)
+        except (NoKeyError, UntraceableError, FailedGuardError) as error:
+            reason = _reason(error)
+        return _with_warning(self.qnode(*args, **kwargs), reason, stacklevel=4)
 
-    def _add(self, key: Hashable, make_runner: Callable[..., Runner], *arguments: object) -> None:
+    def _add(self, key: Hashable, make_runner: Callable[..., Runner], *arguments: object) -> Runner:
+        """A trace that fails is not tried again, and its reason is given once."""
+        kept = dict(list(self._runners.items())[1 - _MOST_TRACES :])
         try:
             runner = make_runner(*arguments)
-        except UntraceableError as error:
-            runner = None
-            _warn(str(error))
-        self._runners = dict(list(self._runners.items())[1 - _MOST_TRACES :]) | {key: runner}
+        except UntraceableError:
+            self._runners = kept | {key: _untraced}
+            raise
+        self._runners = kept | {key: runner}
+        return runner
 
     def _runner(self, args: tuple, kwargs: dict[str, Any], arrays: list[Array]) -> Runner:
         framework, trainable = framework_of(arrays, self._interface), list(map(is_traced, arrays))
@@ -259,6 +258,19 @@ def _through_autograd(
     return np.float64(value), tuple(map(np.asarray, gradients))
 
 
-def _warn(reason: str) -> None:
-    message = f"qdiff.jit records this QNode anew at each call, since {reason}"
-    warnings.warn(message.rstrip(".") + ".", UntracedWarning, stacklevel=4)
+def _untraced(arrays: Sequence[Array]) -> NoReturn:
+    raise UntraceableError
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, NoKeyError):
+        return "an argument is complex, or an object that may change unseen"
+    return str(error)
+
+
+def _with_warning(result: Any, reason: str, stacklevel: int) -> Any:
+    """The warning follows the QNode's own call, so that it never hides a fault of the QNode."""
+    if reason:
+        message = f"qdiff.jit records this QNode anew at each call, since {reason}."
+        warnings.warn(message, UntracedWarning, stacklevel=stacklevel)
+    return result
