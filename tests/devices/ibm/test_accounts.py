@@ -1,6 +1,7 @@
 """Accounts, instances, quotas, and the command that shows the journal."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -122,3 +123,11 @@ def test_the_command_with_no_journal_and_with_mistakes(run_task, refused):  # no
     assert "job=all" in refused("task=jobs", "action=cancel")
     assert "has no job d2k8" in refused("task=jobs", "action=cancel", "job=d2k8")
     assert "'fetch'" in refused("task=jobs", "action=get")
+
+
+def test_examples_name_only_processors_of_the_free_plan(pytestconfig):
+    patterns = "README.md", "docs/*.md", "conf/**/*.yaml", "qdiff/**/*.py"
+    paths = [path for pattern in patterns for path in pytestconfig.rootpath.glob(pattern)]
+    text = "".join(path.read_text(encoding="utf-8") for path in paths if path.name != "api.md")
+    names = set(re.findall(r"""(?<=["'=])ibm_(?!options)[a-z]+""", text))
+    assert "ibm_fez" in names and names <= {"ibm_fez", "ibm_kingston", "ibm_marrakesh"}

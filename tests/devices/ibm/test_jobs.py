@@ -153,7 +153,7 @@ def test_a_fake_is_priced_for_the_estimator_and_runs_without_it(rotation):
 
 def test_fractional_gates_are_used_and_never_twirled(cloud):
     def circuit():
-        qml.RX(0.3, 0), qml.IsingZZ(0.4, [0, 1])
+        qml.RX(0.3, 0), qml.IsingZZ(-0.3, [0, 1])
         return qml.expval(qml.Z(0))
 
     device = qml.device("qdiff.ibm", backend="ibm_fez", fractional_gates=True)
