@@ -118,8 +118,8 @@ def test_all_runs_each_task_with_the_shared_keys(run_task):
 
 def test_a_dry_run_counts_what_a_real_run_sends_and_keeps_no_model(run_task):
     result = run_task("backend=fake_manila", "shots=100", "epochs=3", "ibm.dry_run=true")
-    # Each epoch runs 30 points, and two shifts of each of two angles.
-    assert (result.metrics["jobs"], result.metrics["shots"]) == (7, 100 * (3 * 30 * 5 + 200))
+    # Each epoch runs 30 points, and two shifts of RY. The last RZ cannot change the result.
+    assert (result.metrics["jobs"], result.metrics["shots"]) == (7, 100 * (3 * 30 * 3 + 200))
     assert "test_mse" not in result.out
     assert not (result.folder / "model.qdiff").exists()
 
