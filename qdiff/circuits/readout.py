@@ -16,7 +16,7 @@ from pennylane.operation import Operator
 from pennylane.pauli import PauliSentence
 from pennylane.typing import Result
 from pennylane.wires import Wires
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, sparray
 
 from qdiff._arrays import Array, is_traced, to_numpy
 from qdiff.circuits._keys import NoKeyError, value_key
@@ -122,9 +122,12 @@ class Readout:
             return lambda readings: readings.means[index]
         if (sentence := _sentence(obs)) is not None:
             return self._pauli_sum(sentence)
-        if isinstance(obs, qml.SparseHamiltonian) and self._has_state and not self._has_shots:
-            self.needs_state = True
-            return partial(_sparse_mean, (obs.sparse_matrix(self._labels) ** power).tocoo())
+        if isinstance(obs, qml.SparseHamiltonian) and not self._has_shots:
+            if self._has_state:
+                self.needs_state = True
+                return partial(_sparse_mean, (obs.sparse_matrix(self._labels) ** power).tocoo())
+            if len(obs.wires) <= _WIDEST_EIGENBASIS:
+                return self._pauli_sum(_sparse_as_sum(obs.sparse_matrix() ** power, obs.wires))
         terms = _terms(obs)
         if terms[0][1] is not obs and (power == 1 or len(terms) == 1):
             means = [(weight**power, self._mean(part, power)) for weight, part in terms]
@@ -257,6 +260,12 @@ _shared = lru_cache(maxsize=256)(Quantities)
 def _sentence(obs: Operator) -> PauliSentence | None:
     """A user's subclass may inherit one that no longer fits."""
     return None if is_users(type(obs)) else obs.pauli_rep
+
+
+def _sparse_as_sum(matrix: sparray, wires: Wires) -> PauliSentence:
+    """PennyLane drops coefficients below 1e-8, so the matrix is scaled up for it."""
+    scale = 1e6 / (abs(matrix).max() or 1.0)
+    return qml.pauli_decompose(matrix * scale, wire_order=wires, pauli=True) / scale
 
 
 def _terms(obs: Operator) -> Sequence[tuple[Array | float, Operator]]:

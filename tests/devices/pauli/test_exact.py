@@ -196,3 +196,17 @@ def test_a_wide_variance_sees_a_layers_error_on_a_pair_that_no_gate_joins(name):
     noise = Noise(layers=[([(0, 1)], {"X2 X3": 0.1})])
     variance = qml.QNode(circuit, qml.device(name, wires=27, noise=noise))()
     assert_allclose(variance, 4 * (1 - np.exp(-0.4)))
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-9, 0.0])
+def test_a_sparse_hamiltonian_is_measured_as_its_words(size):
+    terms = size * (qml.X("a") @ qml.Y("b") + 0.3 * qml.Z("b") + 0.5 * qml.I("a"))
+    sparse = qml.SparseHamiltonian(terms.sparse_matrix(["b", "a"]), ["b", "a"])
+
+    def circuit(observable):
+        qml.RY(0.4, "a")
+        qml.CRX(1.1, ["a", "b"])
+        return qml.expval(observable), qml.var(observable)
+
+    ours, theirs = (qml.QNode(circuit, qml.device(d)) for d in ("qdiff.pauli", "qdiff.batch"))
+    assert_allclose(ours(sparse), theirs(terms), rtol=1e-10)
