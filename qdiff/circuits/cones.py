@@ -41,6 +41,13 @@ def light_cones(request: Request, state_base: int | None) -> Sequence[Cone]:
     return _plan(request.circuit, quantities, rows, state_base, bool(request.shots))
 
 
+def loses_covariance(request: Request, state_base: int | None) -> bool:
+    """Whether cones that overlap would each be sampled in shots of their own."""
+    cones = light_cones(request, state_base) if request.shots else ()
+    labels = [label for cone in cones for label in cone.circuit.labels]
+    return len(set(labels)) < len(labels)
+
+
 def simulation_cost(request: Request, traits: DeviceTraits, shifted: tuple[bool, ...]) -> float:
     """About how many amplitudes a request and the shifts of its `shifted` columns update.
 

@@ -9,7 +9,7 @@ import numpy as np
 from qdiff._arrays import Array, is_tensor
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit
-from qdiff.circuits.cones import simulation_cost
+from qdiff.circuits.cones import loses_covariance, simulation_cost
 from qdiff.circuits.lowering import lower
 from qdiff.circuits.request import Request
 from qdiff.circuits.transfers import has_pauli_gates
@@ -26,6 +26,7 @@ _RUNS_THAT_SHARE_A_RECORD = 8
 _STEPS_RECORDED_FOR_EACH_KEPT = 4
 _FEWEST_WIRES = 9  # below this, a state takes less time than weighing the choice
 _GAIN_OF_A_GPU = 30
+_COST_OF_WRONG_SCATTER = _COST_OF_REPLAYING_A_STEP * EXACT_LIMITS.steps  # for each row
 
 
 class AutoDevice(BatchDevice):
@@ -87,6 +88,8 @@ class AutoDevice(BatchDevice):
         cost = simulation_cost(request, self.traits, shifted)
         if is_tensor(request.rows) or str(self.torch_device) != "cpu":
             cost /= _GAIN_OF_A_GPU
+        if loses_covariance(request, self.traits.state_base):
+            cost = max(cost, _COST_OF_WRONG_SCATTER * max(8, len(request.rows)))
         budget = cost * _RUNS_THAT_SHARE_A_RECORD
         most_words = budget / _COST_OF_RECORDING_A_WORD
         if quantities.size > most_words or not (

@@ -47,6 +47,19 @@ def test_a_cone_too_wide_for_a_state_is_propagated(shots):
     assert tracker.totals["executions"] == 1
 
 
+def test_overlapping_cones_share_their_shots_at_any_width():
+    def circuit(x):
+        for wire in range(0, 40, 2):
+            qml.RY(x, wire)
+            qml.CNOT([wire, wire + 1])
+        for wire in range(1, 39, 2):
+            qml.CZ([wire, wire + 1])
+        return [qml.expval(qml.Z(wire)) for wire in range(40)]
+
+    means = qml.QNode(circuit, make_device("auto", 40, random_state=0), shots=100)(np.ones(3))
+    assert_allclose(means[::2], means[1::2], atol=0)
+
+
 def test_what_no_exact_way_can_run_is_refused():
     qnode = qml.QNode(kicked_ising(grid(7), 10, [qml.Z(24)]), make_device("auto", 49))
     with pytest.raises(TooManyWords, match=r"too wide for a state vector.*cutoff"):
