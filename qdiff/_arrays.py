@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
+Shape: TypeAlias = tuple[int, ...]
 TorchDevice: TypeAlias = "str | torch.device"
 DType: TypeAlias = "np.dtype | type | torch.dtype"
 

@@ -9,7 +9,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.operation import Operator
 
-from qdiff._arrays import Array, is_traced
+from qdiff._arrays import Array, Shape, is_traced
 from qdiff._queuing import unrecorded
 from qdiff.circuits._keys import Cache, NoKeyError, shape_key, value_key
 from qdiff.circuits.autodiff import Framework, is_complex
@@ -21,7 +21,7 @@ from qdiff.circuits.operators import (
     snapshot,
     with_parameters,
 )
-from qdiff.circuits.symbols import Routing, Shape, Symbol
+from qdiff.circuits.symbols import Routing, Symbol
 from qdiff.circuits.templates import Expansion, TracedGate, expand, is_template, row_shapes
 
 # Parameters are laid side by side in this order, so that each group is stacked in one call.

@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from qdiff._arrays import Array, namespace
+from qdiff._arrays import Array, Shape, namespace
 from qdiff.circuits.request import Request
 
-Shape = tuple[int, ...]
 Pullback = Callable[[Sequence[Array]], Sequence[Array]]
 """From the outputs' cotangents to the inputs', in torch's convention for complex numbers."""
 Differentiable = Callable[[Sequence[Array]], tuple[Sequence[Array], Pullback]]

@@ -14,10 +14,8 @@ from typing import NoReturn, Self
 import autoray
 import numpy as np
 
-from qdiff._arrays import Array, Floats, Integers
+from qdiff._arrays import Array, Floats, Integers, Shape
 from qdiff.circuits.autodiff import Framework
-
-Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,12 +11,12 @@ import pennylane as qml
 from pennylane.operation import Operation, Operator
 from pennylane.ops.op_math import Adjoint
 
-from qdiff._arrays import Floats
+from qdiff._arrays import Floats, Shape
 from qdiff._queuing import unrecorded
 from qdiff.circuits._code_keys import code_key
 from qdiff.circuits._keys import Cache, NoKeyError, freeze, shape_key, value_key
 from qdiff.circuits.operators import PLAIN_GATES, TakesGate, has_one_angle, is_users, snapshot
-from qdiff.circuits.symbols import Shape, Symbol, as_arrays, make_symbols
+from qdiff.circuits.symbols import Symbol, as_arrays, make_symbols
 
 
 class AngleTemplate(Operation):

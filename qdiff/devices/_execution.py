@@ -93,23 +93,23 @@ def requests_of(traced: TracedCircuit, shots: int | None) -> list[Request]:
     return [Request(traced.circuit, each, shots, traced.angles, traced.initial) for each in wanted]
 
 
-def check_angles(rows: Array) -> None:
+def check_inputs(rows: Array, initial: Array | None) -> None:
     if 0 not in rows.shape and not (largest := abs(rows).max()) < _LARGEST_ANGLE:
         raise ValueError(
             f"A gate's angle is {float(largest)}: angles must be finite, and smaller than "
             f"{_LARGEST_ANGLE:g}. Check the inputs and weights for NaN."
+        )
+    if initial is not None and not abs(complex(initial.sum())) < np.inf:
+        raise ValueError(
+            "A prepared state holds NaN or infinity. Check the inputs for those, and for a row of "
+            "zeros, which cannot be normalised."
         )
 
 
 def check_request(request: Request) -> None:
     """Refuse inputs that mean nothing, and sampled results that would not fit in memory."""
     n_rows, quantities = len(request.rows), request.quantities
-    check_angles(request.rows)
-    if request.initial is not None and not abs(complex(request.initial.sum())) < np.inf:
-        raise ValueError(
-            "A prepared state holds NaN or infinity. Check the inputs for those, and for a row of "
-            "zeros, which cannot be normalised."
-        )
+    check_inputs(request.rows, request.initial)
     if request.shots and quantities.in_order:
         n_bytes = 10 * n_rows * request.shots * (1 + sum(len(d.wires) for d in quantities.draws))
         job = f"{n_rows} rows of {request.shots} samples"

@@ -36,7 +36,7 @@ from qdiff.circuits.quantities import Basis, Quantities, renumbered_words
 from qdiff.circuits.request import Answer, Request
 from qdiff.circuits.templates import is_template
 from qdiff.circuits.tracing import wire_labels
-from qdiff.devices._execution import Evaluation, RowFunction, check_angles
+from qdiff.devices._execution import Evaluation, RowFunction, check_inputs
 from qdiff.devices.base import RowDevice
 from qdiff.engine.state import Amplitudes, Marginal, Paulis, Probe, Program, Simulation, SquaredSum
 from qdiff.engine.state.small import SmallSimulation
@@ -166,16 +166,18 @@ class BatchDevice(RowDevice):
         general = super().row_function(request, trainable, method)
         is_plain = (method, self.dtype, str(self.torch_device)) == ("adjoint", "complex128", "cpu")
         is_narrow = request.circuit.n_wires <= SmallSimulation.MOST_WIRES
-        if not (is_plain and is_narrow) or request.shots or request.initial is not None:
+        if not (is_plain and is_narrow) or request.shots:
             return general
-        if not (small := SmallSimulation.of(*_plan(request.circuit, request.quantities, False))):
+        has_initial = request.initial is not None
+        program, probes = _plan(request.circuit, request.quantities, has_initial)
+        if not (small := SmallSimulation.of(program, probes, from_zero=not has_initial)):
             return general
 
-        def run(rows: Array, initial: None) -> tuple[Array, Callable]:
+        def run(rows: Array, initial: np.ndarray | None) -> tuple[Array, Callable]:
             if type(rows) is not np.ndarray or len(rows) > small.most_rows or self.tracker.active:
                 return general(rows, initial)
-            check_angles(rows)
-            return small.run(rows)
+            check_inputs(rows, initial)
+            return small.run(rows, initial)
 
         return run
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pennylane as qml
 
-from qdiff._arrays import Array
-from qdiff.circuits.symbols import Shape
+from qdiff._arrays import Array, Shape
 from qdiff.circuits.tracer import UntraceableError
 from qdiff.devices.jit._trace import Trace
 

@@ -30,33 +30,37 @@ class SmallSimulation(threading.local):
         self._line = np.empty((2, paulis.signs(float).shape[1]))
 
     @classmethod
-    def of(cls, program: Program, probes: Sequence[Probe]) -> Self | None:
+    def of(cls, program: Program, probes: Sequence[Probe], from_zero: bool) -> Self | None:
         """The simulation, if the program is one stage and is asked only for Pauli words."""
-        match program.steps(cpu.TILE_BITS, from_zero=True), probes:
+        match program.steps(cpu.TILE_BITS, from_zero), probes:
             case [Stage() as stage], [Paulis() as paulis]:
                 return cls(stage, paulis)
         return None
 
-    def run(self, angles: ndarray) -> tuple[ndarray, Callable[[ndarray], list[ndarray]]]:
-        """The values for rows of angles, and their pullback."""
+    def run(
+        self, angles: ndarray, initial: ndarray | None
+    ) -> tuple[ndarray, Callable[[ndarray], list[ndarray]]]:
+        """The values for rows of angles, and their pullback to those and to any initial states."""
         angles = np.ascontiguousarray(angles)
-        kept, values = [self._states(angles)], np.zeros((len(angles), self._size))
+        kept, values = [self._states(angles, initial)], np.zeros((len(angles), self._size))
         _readout.expectations(kept[0], *self._tables, values, self._line)
 
         def pullback(weights: ndarray) -> list[ndarray]:
-            states, weights = kept.pop() if kept else self._states(angles), weights.copy()
+            states = kept.pop() if kept else self._states(angles, initial)
             bras, gradients = np.zeros(states.shape, complex), np.zeros(angles.size)
-            lines = self._line, 0, states.shape[1]
-            _readout.expectations_backward(states, *self._tables, weights, bras, *lines)
-            _sweeps.backward(
-                self._stage, angles, states, bras, gradients, 0, len(angles), self._work
-            )
-            return [gradients.reshape(angles.shape)]
+            lines, rows = (self._line, 0, states.shape[1]), (0, len(angles))
+            _readout.expectations_backward(states, *self._tables, weights.copy(), bras, *lines)
+            _sweeps.backward(self._stage, angles, states, bras, gradients, *rows, self._work)
+            in_angles = gradients.reshape(angles.shape)
+            return [in_angles] if initial is None else [in_angles, bras]
 
         return values, pullback
 
-    def _states(self, angles: ndarray) -> ndarray:
+    def _states(self, angles: ndarray, initial: ndarray | None) -> ndarray:
         states = np.zeros((len(angles), len(self._stage.local)), complex)
-        states[:, 0] = 1
+        if initial is None:
+            states[:, 0] = 1
+        else:
+            states[:] = initial
         _sweeps.forward(self._stage, angles, states, 0, len(angles), self._work)
         return states
