@@ -53,23 +53,31 @@ def _abstract(*arrays: Any, derivative: Derivative) -> list[jax.core.ShapedArray
     ]
 
 
-def _on_host(*arrays: Any, derivative: Derivative) -> list[np.ndarray]:
+def _on_host(derivative: Derivative, kinds: Sequence[Any], *arrays: Any) -> list[np.ndarray]:
     """In double precision, whatever JAX's, and on copies, since XLA reuses its buffers."""
     outputs = derivative([np.array(a, np.promote_types(a.dtype, float)) for a in arrays])
     if derivative.is_gradient:  # compiled code runs again, and must then draw new shots
         derivative.function.forget()
-    pairs = zip(outputs, _abstract(*arrays, derivative=derivative), strict=True)
-    return [np.asarray(output, kind.dtype) for output, kind in pairs]
+    return [np.asarray(output, kind.dtype) for output, kind in zip(outputs, kinds, strict=True)]
 
 
 def _eager(*arrays: Any, derivative: Derivative) -> list[jax.Array]:
-    return list(map(jnp.asarray, _on_host(*arrays, derivative=derivative)))
+    kinds = _abstract(*arrays, derivative=derivative)
+    return list(map(jnp.asarray, _on_host(derivative, kinds, *arrays)))
 
 
-def _compiled(*arrays: Any, derivative: Derivative) -> list[jax.Array]:
-    derivative = derivative.mapped()
-    shapes = _abstract(*arrays, derivative=derivative)
-    return jax.pure_callback(partial(_on_host, derivative=derivative), shapes, *arrays)
+def _lower(context: Any, *operands: Any, derivative: Derivative) -> Sequence[Any]:
+    """`pure_callback` copies each argument to a device first, which outlasts a small circuit.
+
+    Among several devices it is still needed, to run the circuits once and not on each.
+    """
+    kinds = context.avals_out
+    callback = partial(_on_host, derivative.mapped(), kinds)
+    if jax.device_count() > 1:
+        return mlir.lower_fun(partial(jax.pure_callback, callback, kinds))(context, *operands)
+    options: dict[str, Any] = {"has_side_effect": False, "returns_token": False}
+    arguments = context, callback, None, operands, context.avals_in, kinds
+    return mlir.emit_python_callback(*arguments, **options)[0]
 
 
 def _jvp(arrays: Sequence[Array], tangents: Sequence[Any], *, derivative: Derivative) -> tuple:
@@ -103,7 +111,7 @@ def _vmap(arrays: Sequence[Any], axes: Sequence[int | None], *, derivative: Deri
 
 _primitive.def_impl(_eager)
 _primitive.def_abstract_eval(_abstract)
-mlir.register_lowering(_primitive, mlir.lower_fun(_compiled), cacheable=False)
+mlir.register_lowering(_primitive, _lower, cacheable=False)
 ad.primitive_jvps[_primitive] = _jvp
 ad.primitive_transposes[_primitive] = _transpose
 batching.primitive_batchers[_primitive] = _vmap

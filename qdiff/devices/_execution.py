@@ -13,7 +13,7 @@ from qdiff._arrays import Array, like, namespace
 from qdiff._limits import check_shots, require_memory
 from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.derivatives import Derivative
-from qdiff.circuits.function import CircuitFunction, Pullback, Tangent
+from qdiff.circuits.function import CircuitFunction, Differentiable, Pullback, Tangent
 from qdiff.circuits.quantities import Quantities
 from qdiff.circuits.readout import Readings
 from qdiff.circuits.request import Answer, Request
@@ -38,6 +38,9 @@ class Evaluating(Target, Protocol):
     @property
     def shifts_every_gate(self) -> bool: ...
     def tangent(self, request: Request, method: str | None) -> Tangent | None: ...
+    def row_function(
+        self, request: Request, trainable: tuple[bool, ...], method: str | None
+    ) -> RowFunction: ...
     def evaluate(
         self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
     ) -> Evaluation: ...
@@ -128,6 +131,19 @@ def joined(request: Request, parts: list[Answer]) -> Array:
     return namespace(first).concatenate([part.numbers for part in parts]) if parts[1:] else first
 
 
+def _prepared(
+    device: Evaluating, request: Request, trainable: tuple[bool, ...], method: str | None
+) -> Differentiable:
+    """The device's quick way to run one request, which compiled code does many times."""
+    run = device.row_function(request, trainable, method)
+
+    def evaluate(arrays: Sequence[Array]) -> tuple[list[Array], Pullback]:
+        numbers, pullback = run(arrays[0], arrays[1] if arrays[1:] else None)
+        return [numbers], lambda cotangents: pullback(cotangents[0])
+
+    return evaluate
+
+
 def _fill_readings(
     device: Evaluating, runs: list[_Run], framework: Framework, gradients: Gradients
 ) -> None:
@@ -156,8 +172,12 @@ def _fill_readings(
     inputs += [run.request.initial for run in runs if run.request.initial is not None]
     requests = [run.request for run in runs]
     tangent_of = partial(device.tangent, method=gradients.method)
+    is_reused = framework.compiles and len(runs) == 1 and not requests[0].quantities.draws
+    run_all = (
+        _prepared(device, requests[0], trainable[0], gradients.method) if is_reused else evaluate
+    )
     function = CircuitFunction(
-        evaluate, requests, trainable, gradients.max_order, device.shifts_every_gate, tangent_of
+        run_all, requests, trainable, gradients.max_order, device.shifts_every_gate, tangent_of
     )
     outputs = framework.apply(Derivative(function), inputs) if runs else ()
     for run, output in zip(runs, outputs, strict=True):

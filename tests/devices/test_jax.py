@@ -95,6 +95,11 @@ def test_compiled_code_draws_new_shots_and_runs_each_circuit_once(wrapper):
     assert_allclose(first, -np.sin(X[:, 0]), atol=0.07)
 
 
+def test_among_several_devices_it_is_called_back_through_jax_s_own_function(monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    assert_allclose(jax.jit(make())(W, X), make(device="default.qubit")(W, X), atol=1e-12)
+
+
 def test_samples_and_matrices_take_pennylane_s_bridge():
     sampler = make(lambda x: [qml.RY(x, 0), qml.sample(wires=0)][1], shots=4)
     assert_allclose(jax.jit(sampler)(np.pi), np.ones((4, 1)))
