@@ -41,7 +41,7 @@ class Scaled(NamedTuple):
         return self.values * 2.0**self.exponent
 
     def __truediv__(self, other: "Scaled") -> Array:
-        return self.values / other.values * 2.0 ** (self.exponent - other.exponent)
+        return self.values * (other.values**-1 * 2.0 ** (self.exponent - other.exponent))
 
 
 class Contraction:
