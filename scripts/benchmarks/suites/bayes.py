@@ -42,6 +42,7 @@ QUERIES = {
 
 def in_pgmpy(network):
     model = DiscreteBayesianNetwork(network.edges)
+    model.add_nodes_from(network.nodes)
     for name, node in network.nodes.items():
         columns = node.table.reshape(-1, len(node.states)).T
         names = {member: list(network.states[member]) for member in (name, *node.parents)}
