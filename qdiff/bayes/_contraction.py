@@ -28,6 +28,7 @@ _CHEAP = 4000
 _MOST_MERGED_ENTRIES = 2**22
 # A sum above this has lost nothing that matters to underflow.
 _SAFE_TOTAL = 1e-200
+_FEWER_NODES = "Ask about fewer nodes, or observe nodes that are closer to them."
 
 
 class Scaled(NamedTuple):
@@ -75,7 +76,7 @@ class Contraction:
     def fits(self) -> bool:
         return self.plan.largest <= self._limit and self.plan.treewidth <= HOPELESS_TREEWIDTH
 
-    def check_size(self) -> None:
+    def check_size(self, remedy: str = _FEWER_NODES) -> None:
         """Refuse a table that has more entries than the largest state allowed."""
         limit = f"The limit is {self._limit:,}, as in a state of max_qubits."
         if (entries := math.prod(self._sizes[self._n_summed :])) > self._limit:
@@ -88,7 +89,7 @@ class Contraction:
             raise ValueError(
                 f"This query is too dense to contract: the best order found has treewidth "
                 f"{self.plan.treewidth}{more}, and a table of {_count(self.plan.largest)} entries. "
-                f"{limit} Ask about fewer nodes, or observe nodes that are closer to them."
+                f"{limit} {remedy}"
             )
 
     def total(self) -> Scaled:

@@ -1,7 +1,5 @@
 """Answering a query by running its circuit on a device."""
 
-from collections.abc import Hashable
-
 import numpy as np
 
 from qdiff._arrays import Array, to_numpy
@@ -11,6 +9,7 @@ from qdiff._seeding import draw_seed
 from qdiff.bayes._circuit import QueryCircuit, compile_subnetwork, constant_gates
 from qdiff.bayes._contraction import is_possible
 from qdiff.bayes._factors import prune
+from qdiff.bayes._names import Names
 from qdiff.bayes._network import BayesianNetwork
 from qdiff.bayes._noisy import NoisyRun
 from qdiff.bayes._posterior import Posterior
@@ -80,12 +79,12 @@ def check_width(n_qubits: int, limit: int, remedy: str) -> None:
 @unrecorded()
 def _compile(
     network: BayesianNetwork | StatePreparation, query: Query, limit: int
-) -> tuple[QueryCircuit, list[Hashable]]:
+) -> tuple[QueryCircuit, Names]:
     """The circuit, and the observed nodes that had to be left out of it."""
     if isinstance(network, StatePreparation):
         circuit = network._compile(query)
         check_width(circuit.n_qubits, limit, "Use fewer wires.")
-        return circuit, []
+        return circuit, ()
     whole = prune(network.nodes, query)
     part = whole if whole.n_qubits <= limit else whole.connected()
     remedy = "Ask about fewer nodes, or use backend='auto', which takes any width."

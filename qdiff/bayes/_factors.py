@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import count
 from typing import Annotated, NamedTuple, Self
 
@@ -47,6 +48,8 @@ class Subnetwork:
     factors: list[Factor]
     asked: Names
     observed: dict[Hashable, int]
+    #: The observed nodes that `connected` has left out.
+    ignored: tuple[Hashable, ...] = ()
 
     @property
     def n_qubits(self) -> int:
@@ -55,13 +58,6 @@ class Subnetwork:
             1 if scope[-1] in self.observed else count_bits(table.shape[-1])
             for scope, table in self.factors
         )
-
-    @property
-    def ignored(self) -> list[Hashable]:
-        """The observed nodes that have no table here."""
-        present = {factor.name for factor in self.factors}
-        absent = [name for name in self.observed if name not in present]
-        return list(dict.fromkeys(n.node if isinstance(n, Reading) else n for n in absent))
 
     def connected(self) -> Self:
         """Without what the evidence cuts off from the query, which matters to P(evidence) alone."""
@@ -72,9 +68,15 @@ class Subnetwork:
         for name in self.asked:
             if name not in needed:
                 needed |= nx.node_connected_component(graph, name)
-        return replace(self, factors=[factor for factor in self.factors if factor.name in needed])
+        absent = (name for name in self.observed if name not in needed)
+        return replace(
+            self,
+            factors=[factor for factor in self.factors if factor.name in needed],
+            ignored=tuple(dict.fromkeys(n.node if isinstance(n, Reading) else n for n in absent)),
+        )
 
 
+@cache
 def count_bits(n_states: int) -> int:
     return max(1, (n_states - 1).bit_length())
 

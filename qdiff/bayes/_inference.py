@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 from qdiff._limits import check_count, check_number, check_shots
 from qdiff._seeding import Seed
 from qdiff.bayes import _simulation
+from qdiff.bayes._mode import MostProbable
 from qdiff.bayes._names import ByName
 from qdiff.bayes._network import BayesianNetwork
-from qdiff.bayes._posterior import MostProbable, Posterior
+from qdiff.bayes._posterior import Posterior
 from qdiff.bayes._preparation import StatePreparation
 from qdiff.bayes._query import Evidence, Likelihoods, Query, Variables, read_query
 from qdiff.bayes._resources import Resources, count_resources

@@ -1,7 +1,7 @@
 """How sure a count of independent samples is."""
 
 import numpy as np
-from scipy.special import bdtrc, betaincinv
+from scipy.special import betaincinv
 
 from qdiff._arrays import Floats, Integers
 from qdiff._limits import check_number
@@ -17,9 +17,3 @@ def clopper_pearson(counts: Integers, total: int, level: float) -> tuple[Floats,
     low = np.where(distinct > 0, betaincinv(distinct, total - distinct + 1, tail), 0.0)
     high = np.where(distinct < total, betaincinv(distinct + 1, total - distinct, 1 - tail), 1.0)
     return low[inverse], high[inverse]
-
-
-def confidence_in_leader(counts: Integers) -> float:
-    """1 − p, of the two-sided sign test between the largest count and the next."""
-    second, first = np.partition(np.append(counts, 0), -2)[-2:]
-    return max(1 - 2 * float(bdtrc(first - 1, first + second, 0.5)), 0.0)

@@ -20,6 +20,7 @@ from qdiff.bayes._search import (
 
 # Shots go in equal parts, of which a check takes one.
 _CHECK_SHARE = 32
+_FEWEST_SHOTS = 64
 # The parts of the last job. The fold has a third of the circuit's weight, and more noise.
 _PARTS, _FOLD_PARTS = 28, 7
 # The rounds are chosen for an echo that loses at most the first; past the second, noise saturates
@@ -47,9 +48,11 @@ class NoisyRun:
 
     def collect(self, shots: int | None, precision: float | None, max_rounds: int) -> Likelihood:
         budget = shots or max(_MITIGATION_COST * samples_for(precision or 1), 1024)
-        each = budget // _CHECK_SHARE
-        if not each or not self.runner.query.is_unitary:
-            cause = "the circuit has no inverse" if each else f"it had under {_CHECK_SHARE} shots"
+        each, is_enough = budget // _CHECK_SHARE, budget >= _FEWEST_SHOTS
+        if not is_enough or not self.runner.query.is_unitary:
+            cause = (
+                "the circuit has no inverse" if is_enough else f"that takes {_FEWEST_SHOTS} shots"
+            )
             self.refusal = f"The device's noise could not be checked, since {cause}."
             return collect(self.runner, shots, precision, max_rounds)
         if self.runner.traits.knows_noise:

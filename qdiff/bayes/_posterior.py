@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from textwrap import fill
-from typing import TYPE_CHECKING, Annotated, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from qdiff._arrays import Array, Floats, Integers, to_numpy, transpose
 from qdiff._limits import require_memory
 from qdiff._plotting import literal
 from qdiff.bayes._extrapolation import Extrapolation
-from qdiff.bayes._intervals import check_level, clopper_pearson, confidence_in_leader
+from qdiff.bayes._intervals import check_level, clopper_pearson
+from qdiff.bayes._mode import MostProbable, confidence_in_leader
 from qdiff.bayes._names import ByName, States, as_names, check_node, find_states
 from qdiff.bayes._plots import draw_bars, new_axes
 from qdiff.bayes._query import Evidence, describe_conditions, describe_query, likelihood_scale
@@ -24,32 +25,6 @@ if TYPE_CHECKING:
 
 _MOST_PRINTED = 32
 _LEVELS = (0.999, 0.99, 0.95, 0.9, 0.8, 0.5)
-
-
-class MostProbable(NamedTuple):
-    """The likeliest joint state of some nodes.
-
-    Attributes
-    ----------
-    state : dict
-        The state of each node.
-    probability : float or tensor
-        Its posterior probability.
-    confidence : float or None
-        How sure it is that no other state is likelier: 1 for an exact answer, and with shots
-        1 − p of a test against the runner-up. None where noise allows no interval.
-
-    Examples
-    --------
-    >>> from qdiff import BayesianNetwork, QuantumInference
-    >>> inference = QuantumInference(BayesianNetwork.example("burglary"))
-    >>> inference.query(["burglary", "earthquake"], {"alarm": "yes"}).most_probable()
-    MostProbable(state={'burglary': 'no', 'earthquake': 'no'}, probability=0.396..., confidence=1.0)
-    """
-
-    state: dict[Hashable, Hashable]
-    probability: float | Array
-    confidence: float | None
 
 
 @dataclass(eq=False, repr=False)

@@ -7,6 +7,7 @@ import numpy as np
 
 from qdiff._arrays import Array, Integers, is_tensor, to_numpy
 from qdiff._seeding import Seed, draw_seed, make_rng
+from qdiff.bayes._names import Names
 from qdiff.bayes._posterior import Posterior
 from qdiff.bayes._query import Query, likelihood_scale
 from qdiff.bayes._search import Likelihood
@@ -52,7 +53,7 @@ def check_accepted(query: Query, accepted: int, likelihood: Likelihood) -> None:
 
 
 def make_posterior(
-    query: Query, table: Array, acceptance: float | Array, n_qubits: int, ignored: list
+    query: Query, table: Array, acceptance: float | Array, n_qubits: int, ignored: Names
 ) -> Posterior:
     """``acceptance`` is the chance that a shot without rounds matches the evidence."""
     total = acceptance if is_tensor(acceptance) else float(acceptance)
@@ -63,7 +64,7 @@ def make_posterior(
         table,
         None if ignored else total,
         n_qubits,
-        ignored_evidence=ignored,
+        ignored_evidence=list(ignored),
         likelihood={name: to_numpy(values).copy() for name, values in query.likelihood.items()},
         do=query.do,
     )

@@ -9,10 +9,10 @@ from dataclasses import replace
 from qdiff._arrays import Array, is_tensor, to_numpy
 from qdiff.bayes._contraction import Contraction, Scaled, contraction_of, is_possible
 from qdiff.bayes._factors import Subnetwork, prune
-from qdiff.bayes._intervals import confidence_in_leader
+from qdiff.bayes._mode import MostProbable, confidence_in_leader
 from qdiff.bayes._names import Names
 from qdiff.bayes._network import BayesianNetwork
-from qdiff.bayes._posterior import MostProbable, Posterior
+from qdiff.bayes._posterior import Posterior
 from qdiff.bayes._query import Query
 from qdiff.bayes._search import Likelihood, PlaneSampler, collect
 from qdiff.bayes._settings import Settings, add_samples, check_accepted, make_posterior
@@ -55,7 +55,9 @@ def most_probable(network: BayesianNetwork, query: Query, settings: Settings) ->
 
 def acceptance_of(part: Subnetwork, query: Query, max_qubits: int) -> float:
     """The chance that a shot without rounds matches the evidence."""
-    total = _checked_total(contraction_of(part, 2**max_qubits).total(), query)
+    contraction = contraction_of(part, 2**max_qubits)
+    contraction.check_size("Give evidence_probability, or a guess at it.")
+    total = _checked_total(contraction.total(), query)
     return float(to_numpy(total.unscaled))
 
 

@@ -103,7 +103,7 @@ def test_a_precision_is_reached_under_mild_noise(pair):
         (noisy(damping=0.2), 4096, "too deep|coherent"),
         (noisy(over_rotation=0.05), 4096, "coherent error of about 0.0[456]"),
         (noisy(zz=0.08), 4096, "coherent error of about 0.0[6-9]"),
-        (noisy(readout=0.1), 20, "under 32 shots"),
+        (noisy(readout=0.1), 20, "takes 64 shots"),
         (noisy(readout=0.1), None, "mitigation needs shots"),
         (
             qml.noise.insert(qml.device("default.mixed", seed=0), qml.BitFlip, 0.02),
