@@ -28,7 +28,7 @@ _CHEAP = 4000
 _MOST_MERGED_ENTRIES = 2**22
 # A sum above this has lost nothing that matters to underflow.
 _SAFE_TOTAL = 1e-200
-_FEWER_NODES = "Ask about fewer nodes, or observe nodes that are closer to them."
+_FEWER_NODES = "Ask about fewer nodes, observe nodes that are closer to them, or raise max_qubits."
 
 
 class Scaled(NamedTuple):

@@ -50,9 +50,7 @@ class NoisyRun:
         budget = shots or max(_MITIGATION_COST * samples_for(precision or 1), 1024)
         each, is_enough = budget // _CHECK_SHARE, budget >= _FEWEST_SHOTS
         if not is_enough or not self.runner.query.is_unitary:
-            cause = (
-                "the circuit has no inverse" if is_enough else f"that takes {_FEWEST_SHOTS} shots"
-            )
+            cause = "a channel has no inverse" if is_enough else f"that takes {_FEWEST_SHOTS} shots"
             self.refusal = f"The device's noise could not be checked, since {cause}."
             return collect(self.runner, shots, precision, max_rounds)
         if self.runner.traits.knows_noise:
