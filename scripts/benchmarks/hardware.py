@@ -1,13 +1,11 @@
 """Published results of IBM processors, as experiments with known circuits and test rows.
 
-The tables are not part of the project. They are read from ``shared/data/hardware``, whose README
-credits their authors: Kim et al., Nature 618, 500 (2023), and Liao et al., arXiv:2309.17368.
+The tables are not part of the project. Their authors are Kim et al., Nature 618, 500 (2023), and
+Liao et al., arXiv:2309.17368. Each function takes the folder that holds them.
 """
 
-import json
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,8 @@ import pennylane as qml
 
 from qdiff import ExpvalMitigator
 
-FOLDER = Path(__file__).parents[2] / "shared" / "data" / "hardware"
+from .public_data import eagle_edges
+
 EAGLE_GAINS = (1, 1.2, 1.6)
 
 
@@ -51,10 +50,9 @@ def kicked_ising(angle, edges, steps, words):
     return [qml.expval(qml.pauli.PauliWord(word).operation()) for word in words]
 
 
-def eagle(name, steps, words, known_angle):
-    layers = json.loads((FOLDER / "eagle-127" / "edges.json").read_text())["layers"]
-    edges = [tuple(edge) for layer in layers for edge in layer]
-    table = pd.read_csv(FOLDER / "eagle-127" / f"{name}.csv").rename(columns={"reference": "exact"})
+def eagle(name, steps, words, known_angle, folder):
+    edges = eagle_edges(folder / "eagle-127")
+    table = pd.read_csv(folder / "eagle-127" / f"{name}.csv").rename(columns={"reference": "exact"})
     table = table.sort_values([key for key in ("theta_h", "qubit") if key in table])
     angles = table["theta_h"].unique()
     angles = np.where(angles == 1.5707, np.pi / 2, angles)
@@ -90,8 +88,8 @@ def brisbane_chain(x, qubits):
     return [qml.expval(qml.Z(qubit)) for qubit in qubits]
 
 
-def brisbane():
-    table = pd.read_csv(FOLDER / "brisbane-100" / "data.csv")
+def brisbane(folder):
+    table = pd.read_csv(folder / "brisbane-100" / "data.csv")
     table = table.sort_values(["steps", "J_index", "qubit"])
     qubits = table["qubit"].unique().tolist()
 
@@ -127,8 +125,8 @@ def algiers_chain(x):
     return [qml.expval((qml.X, qml.Y, qml.Z)[int(axis)](wire)) for wire in range(4)]
 
 
-def algiers():
-    table = pd.read_csv(FOLDER / "algiers-4" / "data.csv")
+def algiers(folder):
+    table = pd.read_csv(folder / "algiers-4" / "data.csv")
     table["axis"] = table["basis"].map("XYZ".index)
 
     def columns(prefix):

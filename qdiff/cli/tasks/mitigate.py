@@ -1,4 +1,4 @@
-"""task=mitigate: the Ising benchmark, with each method given the same number of shots."""
+"""task=mitigate: a table of measured values, or else Ising circuits by several methods."""
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -6,6 +6,7 @@ from omegaconf import DictConfig
 
 from qdiff._limits import MAX_SHOTS, check_count, check_number
 from qdiff._seeding import make_rng
+from qdiff.cli._mitigate_table import mitigate_table
 from qdiff.cli._output import Metrics, Output
 from qdiff.devices import make_device
 from qdiff.diffusion import ChainExperiment, Mitigator
@@ -21,6 +22,8 @@ _MOST_ROWS = 100_000
 
 def run(config: DictConfig, output: Output) -> Metrics:
     """Fit a mitigator, run unseen inputs on the backend, and report each method's error."""
+    if config.data.path is not None or config.circuit is not None:
+        return mitigate_table(config, output)
     experiment = ChainExperiment(
         check_count("qubits", config.qubits, low=2, high=1000),
         check_count("steps", config.steps, high=1000),

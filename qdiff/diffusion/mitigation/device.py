@@ -156,6 +156,7 @@ def _inverse_noise(noisy: NoisyCircuit, centre: tuple[float, ...]) -> Table:
 def _uncertain(estimate: Estimate) -> Uncertain:
     probabilities, flagged = estimate.probabilities, estimate.flagged[:, None]
     draws = np.where(flagged, probabilities, estimate.draws.swapaxes(0, 1))
+    draws = nearest_distribution(draws) if np.any(draws < 0) else draws
     # Each row's draws in one order: from those that assume weak noise to those of strong noise.
     contrast = np.vecdot(draws, draws.mean(axis=0))
     aligned = np.take_along_axis(draws, contrast.argsort(axis=0)[..., None], axis=0)

@@ -33,7 +33,8 @@ class Estimate:
     probabilities : ndarray of shape (2**n,)
         The estimate, in PennyLane's order of outcomes.
     draws : ndarray of shape (n_draws, 2**n)
-        Posterior draws. They are NaN if the run is flagged.
+        Posterior draws. They are NaN if the run is flagged. Where known circuits have widened them,
+        a rare outcome's can be negative.
     flagged : bool
         Whether the counts were unlike any in training. ``probabilities`` is then plain readout
         correction, whose error is unknown, and an interval spans every possible value.

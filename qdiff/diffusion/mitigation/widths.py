@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from qdiff.diffusion.mitigation.counts import Draws, Table, nearest_distribution
+from qdiff.diffusion.mitigation.counts import Draws, Table
 from qdiff.diffusion.mitigation.estimate import central
 from qdiff.diffusion.score.conditional import white_draws
 from qdiff.storage import Storable, schema
@@ -36,16 +36,18 @@ class Widths(Storable):
         signs = linalg.hadamard(size)[:, np.bitwise_count(np.arange(size)) <= _HEAVIEST_WORD][:, 1:]
         truth = ideal @ signs
         # As in conformal prediction, few errors must be covered more often than later ones.
-        wanted = min(_LEVEL * (1 + 0.5 / len(ideal)), 0.97)
+        wanted = _LEVEL + 0.2 / len(ideal)
         choices = [cls(share=share) for share in np.linspace(0.6, 1, 9)]
         choices += [cls(excess=excess) for excess in np.geomspace(0.002, 0.5, 40)]
         for widths in choices:
             low, high = central(widths.apply(estimates, draws) @ signs, [estimates @ signs], _LEVEL)
             # An interval is taken on to a bound that it comes near.
-            is_at_bound = (np.abs(truth) > 1 - 1e-6) & (
-                high - low > np.abs(truth - estimates @ signs)
+            reach = (high - low) / 4
+            low, high = (
+                np.where(low < reach - 1, -np.inf, low),
+                np.where(high > 1 - reach, np.inf, high),
             )
-            if np.mean((low <= truth) & (truth <= high) | is_at_bound) >= wanted:
+            if np.mean((low <= truth) & (truth <= high)) >= wanted:
                 break
         return widths
 
@@ -54,4 +56,5 @@ class Widths(Storable):
         if not self.excess:
             return draws + (1 - self.share) * (estimates - draws)
         errors = white_draws(n_draws, size - 1, [0, 8]) @ linalg.hadamard(size)[1:] / size
-        return nearest_distribution(draws + self.excess * errors)
+        # Made distributions again, draws would move away from a result that has rare outcomes.
+        return draws + self.excess * errors

@@ -1,32 +1,35 @@
 """RMSE of each ⟨Z⟩ and neighbouring ⟨ZZ⟩ on unseen inputs: 4 qubits, 6 steps, 4,096 shots in all.
 
 Test counts come from Aer's simulation of `fake_manila`; nothing here ran on a real processor.
-`Mitigator` has its defaults and 300 examples. The linear map, the random forest and the MLP learn
-from 4,000 runs of Aer itself, so they know the true noise of the first case. ZNE shares the shots
-between 1 and 3 folds, and is the best of three extrapolations, chosen on the test data.
+`Mitigator` has its defaults and 300 examples. The random forest and the MLP learn from the same
+65,536 simulated pairs as it does, over the same range of noise. "Our linear map" is the mitigator
+with its network set to zero. ZNE shares the shots between 1 and 3 folds, and is the best of three
+extrapolations, chosen on the test data.
 "Drifted" is every error 25% above the calibration, with a ZZ turn of 0.02 after each CX. At other
 depths the counts are passed off as those of the 6-step circuit, which is misuse: `mitigate` sees
 that the gates differ, and gives readout correction with a flag.
 """
 
-import time
+import copy
 import warnings
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pennylane as qml
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.circuit_families import FAMILIES, coverage, drifted_manila, rmse
-from benchmarks.harness import Figure, Timing, seconds
+from benchmarks.harness import Figure
 from qdiff import FidelityKernel, Mitigator, QuantumRegressor, ZZMap, intervals, mitigate
-from qdiff.diffusion import ChainExperiment, MitigatedDevice
+from qdiff.diffusion import ChainExperiment
+from qdiff.diffusion.mitigation import learner
+from qdiff.diffusion.mitigation.pairs import simulate_pairs
 
 SHOTS = 4096
 OTHER_RANGES = {"Ising": (1.0, 1.5), "Random RY": (0.0, 0.5)}
@@ -36,24 +39,41 @@ def ibm(backend, wires=4):
     return qml.device("qdiff.ibm", wires=wires, backend=backend, seed=1)
 
 
-def learnt_baselines(experiment, X, device):
-    frequencies = experiment.counts(X, device, SHOTS) / SHOTS
-    truth = experiment.values(experiment.ideal(X))
+def fit_and_keep_pairs(mitigator, examples):
+    """Fit, and return the training set that the fit simulated."""
+    kept = []
+
+    def simulate(*arguments):
+        kept.append(simulate_pairs(*arguments))
+        return kept[-1]
+
+    with mock.patch.object(learner, "simulate_pairs", simulate):
+        mitigator.fit(examples)
+    return kept[0]
+
+
+def learnt_baselines(mitigator, experiment, pairs, rng):
+    """Functions from counts to the observables' values."""
+    frequencies, truth = rng.multinomial(SHOTS, pairs.noisy) / SHOTS, experiment.values(pairs.ideal)
     network = MLPRegressor(
-        hidden_layer_sizes=(128, 128),
-        batch_size=64,
-        max_iter=100,
-        tol=0,
-        alpha=0.01,
-        random_state=0,
+        hidden_layer_sizes=(128, 128), batch_size=128, max_iter=30, tol=0, random_state=0
     )
-    models = {
-        "linear map": LinearRegression(),
-        "random forest": RandomForestRegressor(n_jobs=-1, random_state=0),
-        "MLP": make_pipeline(StandardScaler(), network),
-    }
+    forest = RandomForestRegressor(
+        60, min_samples_leaf=3, max_features=0.3, n_jobs=-1, random_state=0
+    )
+    network = make_pipeline(StandardScaler(), network)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return {name: model.fit(frequencies, truth) for name, model in models.items()}
+        for model in network, forest:
+            model.fit(frequencies, truth)
+    linear = copy.deepcopy(mitigator)
+    for family in linear.families_.values():
+        for weights in family.model.network.read.parameters():
+            weights.data.zero_()
+    return {
+        "our linear map": lambda counts: linear.estimate(counts).expval(experiment.observables),
+        "random forest": lambda counts: forest.predict(counts / SHOTS),
+        "MLP": lambda counts: network.predict(counts / SHOTS),
+    }
 
 
 def compare(mitigator, baselines, experiment, X, device, calibrated, with_zne=False):
@@ -67,15 +87,14 @@ def compare(mitigator, baselines, experiment, X, device, calibrated, with_zne=Fa
         errors["ZNE"] = min(
             rmse(v, truth) for v in experiment.extrapolated(X, device, SHOTS).values()
         )
-    errors |= {
-        name: rmse(model.predict(counts / SHOTS), truth) for name, model in baselines.items()
-    }
+    errors |= {name: rmse(predict(counts), truth) for name, predict in baselines.items()}
     estimate = mitigator.estimate(counts)
     low, high = estimate.interval(experiment.observables)
     covered, width = coverage(low, high, truth), np.median(high - low) / 2
+    half = coverage(*estimate.interval(experiment.observables, 0.5), truth)
     return (
         f"**ours {rmse(estimate.expval(experiment.observables), truth):.4f}** "
-        f"(90% intervals of ±{width:.3f} cover {covered:.0%}; "
+        f"(90% intervals of ±{width:.3f} cover {covered:.0%}, 50% ones {half:.0%}; "
         f"{estimate.flagged.mean():.0%} flagged); "
         + ", ".join(f"{name} {error:.4f}" for name, error in errors.items())
     )
@@ -88,10 +107,9 @@ def family(name, rng):
     def draw(rows, span=span):
         return rng.uniform(*span, (rows, size))
 
-    examples, start = draw(300), time.perf_counter()
-    mitigator = Mitigator(experiment, manila, shots=SHOTS, random_state=0).fit(examples)
-    yield Timing(f"{name}: fit", "estimator", time.perf_counter() - start)
-    models = mitigator, learnt_baselines(experiment, draw(4000), manila)
+    examples, mitigator = draw(300), Mitigator(experiment, manila, shots=SHOTS, random_state=0)
+    pairs = fit_and_keep_pairs(mitigator, examples)
+    models = mitigator, learnt_baselines(mitigator, experiment, pairs, rng)
     yield Figure(name, compare(*models, experiment, draw(1000), manila, manila, with_zne=True))
     X = draw(300)
     yield Figure(f"{name}, drifted", compare(*models, experiment, X, drifted, manila))
@@ -111,31 +129,12 @@ def family(name, rng):
     )
     label = f"{name}, drifted, after 8 known circuits"
     yield Figure(label, compare(tightened, {}, experiment, X, drifted, manila))
-    forest = models[1]["random forest"]
-    for rows in 1, 1000:
-        X = draw(rows)
-        counts, raw = experiment.counts(X, manila, SHOTS), experiment.qnode(manila, SHOTS)
-        yield Timing(
-            f"{name}: estimate {rows:,} row{'s' * (rows > 1)} of counts",
-            "estimator",
-            seconds(lambda counts=counts: mitigator.estimate(counts)),
-            references={"random forest, no intervals": seconds(lambda c=counts: forest.predict(c))},
-        )
-        mitigated = raw.update(device=MitigatedDevice(manila, mitigator))
-        yield Timing(
-            f"{name}: run and mitigate {rows:,} row{'s' * (rows > 1)}",
-            "QNode",
-            seconds(lambda qnode=mitigated, X=X: qnode(X)),
-            references={"the unmitigated QNode": seconds(lambda qnode=raw, X=X: qnode(X))},
-        )
 
 
 def seven_qubits(rng):
     experiment, device = ChainExperiment(7), ibm("fake_guadalupe", 7)
-    start = time.perf_counter()
     mitigator = Mitigator(experiment, device, shots=SHOTS, random_state=0)
     mitigator.fit(rng.uniform(0.1, 1, (300, 2)))
-    yield Timing("Ising, 7 qubits: fit", "estimator", time.perf_counter() - start)
     result = compare(mitigator, {}, experiment, rng.uniform(0.1, 1, (150, 2)), device, device)
     yield Figure("Ising, 7 qubits on fake_guadalupe", result)
 

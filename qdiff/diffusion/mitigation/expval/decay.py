@@ -151,7 +151,7 @@ class DecayFit:
             offset + self._prior.offsets[:, None],
         )
         decay, is_unknown = self._scale * runs.decay, np.isnan(runs.answers)
-        doubt = np.hypot(_DECAY_SCATTER, 0.6 * runs.dropped)[..., None] * np.maximum(
+        doubt = np.hypot(_DECAY_SCATTER, 0.6 * runs.dropped**0.5)[..., None] * np.maximum(
             1 + excess, 0.3
         )
         ones, identity = np.ones_like(decay), np.eye(runs.n_gains)

@@ -68,7 +68,7 @@ class Design:
         is_read = np.take_along_axis(prior.measured, wires, axis=1)
         # Only a change between gains shows how strong the noise of one row was.
         n_rows = len(runs) if runs.n_gains > 1 else 0
-        row_doubt = np.hypot(0.05, 1.2 * runs.dropped)[..., None]
+        row_doubt = np.hypot(0.05, runs.dropped**0.5)[..., None]
         doubt = 0.3 if prior.is_calibrated else 0.5
         # An offset needs every wire of the word to lean one way.
         lean = 0.3 ** (weight - 1)

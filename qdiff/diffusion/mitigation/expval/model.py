@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from qdiff.diffusion.mitigation.expval.decay import N_DRAWS, DecayFit, overall_s
 from qdiff.diffusion.mitigation.expval.estimate import ExpvalEstimate, joined
 from qdiff.diffusion.mitigation.expval.family import Family
 from qdiff.diffusion.mitigation.expval.known import Known
-from qdiff.diffusion.mitigation.expval.pooling import Pooled
+from qdiff.diffusion.mitigation.expval.pooling import Pooled, pool
 from qdiff.diffusion.mitigation.expval.posterior import FURTHEST_OUTSIDE, NODES, ValuePosterior
 from qdiff.diffusion.mitigation.expval.response import (
     Response,
@@ -78,7 +78,8 @@ class ExpvalModel(Storable):
         """Those of the known circuits, in units of their error bars."""
         if len(self.known) < FEWEST_KNOWN:
             return np.empty(0)
-        return self._known_fit(_USUAL_ERROR)[1].errors
+        _, calibration = self._known_fit(_USUAL_ERROR)
+        return cast(Calibration, calibration).errors
 
     def estimate(
         self,
@@ -113,7 +114,7 @@ class ExpvalModel(Storable):
             both = _with_errors(self.known, usual) + runs
             fit, calibration = self._fit(both)
             linear = fit.estimate(both).select(~both.is_known)
-        pooled = calibration.apply(angles, linear)
+        pooled = pool(linear) if calibration is None else calibration.apply(runs, linear)
         mean, error, variance = pooled.mean, pooled.error, pooled.linear.variance
         share = np.minimum(pooled.linear.proportional / variance, 1)
         quantiles = self.posterior.quantiles(mean, error, share)
@@ -127,7 +128,7 @@ class ExpvalModel(Storable):
             scores=self._scores(pooled, angles, values),
         )
 
-    def _known_fit(self, usual_error: float) -> tuple[DecayFit, Calibration]:
+    def _known_fit(self, usual_error: float) -> tuple[DecayFit, Calibration | None]:
         """The fit to the known circuits alone, which is kept from call to call."""
         key = usual_error if np.isnan(self.known.errors).any() else None
         last = vars(self).get("_last_fit")
@@ -135,10 +136,11 @@ class ExpvalModel(Storable):
             last = self._last_fit = key, self._fit(_with_errors(self.known, usual_error))
         return last[1]
 
-    def _fit(self, runs: Runs) -> tuple[DecayFit, Calibration]:
+    def _fit(self, runs: Runs) -> tuple[DecayFit, Calibration | None]:
         fit = DecayFit(runs, self.prior, self.seed)
-        held_out = fit.held_out() if len(self.known) >= FEWEST_KNOWN else None
-        return fit, Calibration(self.known, held_out, self.prior.length)
+        if len(self.known) < FEWEST_KNOWN:
+            return fit, None
+        return fit, Calibration(self.known, fit.held_out(), self.prior.length)
 
     def _scores(self, pooled: Pooled, angles: Floats, values: ByGain) -> np.ndarray:
         """Standard normal draws that are correlated as the errors are."""

@@ -46,13 +46,15 @@ class Simulator:
 
     def slopes(self, angles: Floats, factors: Floats) -> Slopes:
         """For each row of ``angles``, with all rates times each of ``factors``."""
-        while True:
+        while not self._propagation.cutoff:
             try:
-                return self._slopes(self._propagation, angles, factors)
+                return self._slopes(angles, factors)
             except TooManyWords:
-                if self._propagation.cutoff:
-                    raise
                 self._propagation = next(self._propagations)
+        # Each gain would drop other words, and extrapolation would magnify the difference.
+        values, totals, by_rate, dropped = self._slopes(angles, factors[:1])
+        values, totals = (part.repeat(len(factors), axis=-1) for part in (values, totals))
+        return Slopes(values, totals, by_rate, dropped)
 
     def _ever_cheaper(self) -> Iterator[Propagation]:
         n_wires, words = self.circuit.n_wires, self.words
@@ -61,8 +63,8 @@ class Simulator:
         yield Propagation(n_wires, gates, words, limits=_EXACT_LIMITS)
         yield Propagation(n_wires, gates, words, min(_CUTOFF * len(words) ** 0.5, _LARGEST_CUTOFF))
 
-    def _slopes(self, propagation: Propagation, angles: Floats, factors: Floats) -> Slopes:
-        n_rows, n_angles = angles.shape
+    def _slopes(self, angles: Floats, factors: Floats) -> Slopes:
+        propagation, (n_rows, n_angles) = self._propagation, angles.shape
         n_words, n_rates = len(self.words), len(self.kinds)
         halfway = np.tile(factors / 2, n_rows)[:, None].repeat(n_rates, axis=1)
         rows = np.hstack([angles.repeat(len(factors), axis=0), halfway])
@@ -111,7 +113,7 @@ class Response(Storable):
         """Measured rows with their decays, as yet without answers."""
         halfway = np.exp(-np.minimum(self.factors * self.totals, 12) / 2)
         dropped = np.minimum(slopes.dropped / halfway[:, 0] ** 2, 1)
-        small = (np.hypot(_SMALL_VALUE, dropped / 2)[..., None] * halfway) ** 2
+        small = (_SMALL_VALUE * halfway) ** 2
         own, usual = (part / (slopes.values**2 + small) for part in (slopes.values, small))
         totals = np.maximum(own * slopes.totals + usual * self.totals, 0.1 * self.totals)
         by_rate = own[..., :1] * slopes.by_rate + usual[..., :1] * self.by_rate
@@ -122,7 +124,8 @@ class Response(Storable):
             values,
             errors,
             answers=np.full(dropped.shape, np.nan),
-            decay=self.factors * totals,
+            # The words that a cutoff drops are the heavy ones, which decay fastest.
+            decay=self.factors * totals * np.exp(np.sqrt(dropped))[..., None],
             misfit=self.factors * np.abs(slopes.totals - totals * slopes.values) * halfway,
             dropped=dropped,
             rates=rates,
