@@ -62,7 +62,7 @@ def read_measured(options: DictConfig) -> Measured:
     values, is_known = numbers("value", np.nan), _is_known(table, names["known"])
     cause = "is no expectation of a Pauli word"
     table.refuse(value, np.abs(values) > 2, cause, "Give values from −1 to 1.")
-    known_inputs = arranged(is_known).any(axis=(1, 2))
+    known_inputs = np.bincount(rows, is_known) > 0
     if name := names["known"]:
         cause = "differs from another row of the same input"
         table.refuse(name, is_known != known_inputs[rows], cause, "Mark all of its rows alike.")

@@ -109,4 +109,4 @@ def on_aer(n_wires, steps, n_known, n_test, shots):
 def run():
     yield from regressor()
     yield on_aer(6, 6, n_known=16, n_test=100, shots=10_000)
-    yield on_aer(12, 10, n_known=12, n_test=12, shots=2000)
+    yield on_aer(12, 10, n_known=8, n_test=6, shots=1000)

@@ -9,7 +9,7 @@ from itertools import compress, product
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from qdiff._arrays import Floats
 from qdiff.diffusion.mitigation.expval.design import likeness
@@ -73,7 +73,7 @@ class Mixing:
 
     def _fit(self, missing: Cells, length: float, strength: float) -> _Process:
         covariance = np.eye(len(missing)) + strength * self._kernel(self._known, length)
-        inverse = np.linalg.inv(covariance)
+        inverse = linalg.inv(covariance)
         coefficients = inverse @ missing
         size = np.mean(missing * coefficients) + 1e-12
         volume = missing.shape[1] * np.linalg.slogdet(covariance)[1]
@@ -82,4 +82,4 @@ class Mixing:
 
     def _kernel(self, runs: Runs, length: float) -> Floats:
         alike = (1 + likeness(runs.angles, self._known.angles, length)) / 2
-        return alike * np.tensordot(runs.values, self._known.values, [(1, 2), (1, 2)]) / self._norm
+        return alike * np.tensordot(runs.values, self._known.values, ((1, 2), (1, 2))) / self._norm
