@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pennylane as qml
@@ -12,8 +13,10 @@ from pennylane.wires import Wires, WiresLike
 from qdiff._arrays import Array, namespace
 from qdiff._graphs import MAX_WIRES, NAMED_GRAPHS, Edges, GraphLike, named_graph, read_graph
 from qdiff._limits import check_choice, check_count
-from qdiff.devices import AngleTemplate
+from qdiff._traits import is_processor
+from qdiff.devices import AngleTemplate, Backend
 from qdiff.kernels._map import BaseMap, check_shared_or_each
+from qdiff.noise import best_qubits
 from qdiff.storage import Stored, schema
 
 MAX_REPS = 100
@@ -56,7 +59,7 @@ class ZZMap(BaseMap):
     reps : int, default=2
         The number of repetitions.
     edges : {"full", "linear", "ring"} or list of pairs, default="full"
-        The pairs that interact.
+        The pairs that interact. `from_backend` takes them from a processor.
     theta : float or array of shape (n_wires,), default=1.0
         The bandwidth, shared or one for each feature. Alignment trains it.
 
@@ -72,6 +75,29 @@ class ZZMap(BaseMap):
     theta: ArrayLike = 1.0
 
     _schema = schema("n_wires", "reps", "edges", "theta")
+
+    @classmethod
+    def from_backend(
+        cls, backend: Backend, n_wires: int, reps: int = 2, theta: ArrayLike = 1.0
+    ) -> Self:
+        """Take the live couplers among a processor's best qubits, so that no swap is needed.
+
+        Parameters
+        ----------
+        backend : str or BackendV2
+            Such as ``"fake_fez"``.
+        n_wires : int
+            As many as the data has features.
+        reps : int, default=2
+        theta : float or array, default=1.0
+
+        Examples
+        --------
+        >>> ZZMap.from_backend("fake_manila", 3).edges
+        [(0, 1), (1, 2)]
+        """
+        edges = best_qubits(backend, check_count("n_wires", n_wires)).edges
+        return cls(n_wires, reps, list(edges), theta)
 
     def count_wires(self, n_features: int) -> int:
         if self.n_wires is not None and check_count("n_wires", self.n_wires) != n_features:
@@ -97,6 +123,11 @@ class ZZMap(BaseMap):
     def _edges(self, n_wires: int) -> Edges:
         if not isinstance(self.edges, str):
             return read_graph(self.edges, n_wires)[0]
+        if is_processor(self.edges):
+            raise ValueError(
+                "A processor's best qubits change with its calibration, and a map's edges must "
+                f"not. Use ZZMap.from_backend({self.edges!r}, {n_wires})."
+            )
         check_choice("edges", self.edges, NAMED_GRAPHS)
         return named_graph(self.edges, n_wires)
 

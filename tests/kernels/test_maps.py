@@ -72,6 +72,7 @@ def test_graph_from_a_backend():
         (lambda: CovariantMap([(0, 2)], np.nan), "finite"),
         (lambda: ZZMap(4), "takes 4 features; got 6"),
         (lambda: ZZMap(edges=[(0, 6)]), "off the graph"),
+        (lambda: ZZMap(edges="fake_fez"), r"ZZMap.from_backend\('fake_fez', \d\)"),
         (lambda: FeatureMap(lambda x: qml.RX(x[6], 0)), "reads past the 6 features"),
         (lambda: FeatureMap(lambda x: qml.RX(x[0], 0), n_features=1), "takes 1 features; got 6"),
         (lambda: FeatureMap(lambda x: qml.RX(x[0], "a")), "numbered from 0"),
