@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from qdiff import Noise, QuantumRegressor
+from qdiff import Noise, QuantumRegressor, mitigate
 from qdiff.circuits.circuit import Circuit, Instruction
 from qdiff.circuits.commuting import in_parallel
 
@@ -86,6 +86,15 @@ def test_noise_that_gives_a_last_rz_a_gradient_gets_it(noise, count):
     slopes = [(value(1 + step) - value(1 - step)) / 2e-5 for step in 1e-5 * np.eye(5)]
     assert_allclose(gradient, slopes, atol=1e-8)
     assert shifts == count
+
+
+def test_so_does_a_mitigated_circuit_to_second_order():
+    device = qml.device("qdiff.trajectory", noise=Noise(jumps=[0.3 * (qml.X(0) + qml.Z(0))]))
+    noisy = qml.QNode(lambda x: [qml.H(0), qml.RZ(x, 0), qml.expval(qml.Z(0))][2], device)
+    value = mitigate(noisy, np.linspace(0, 2, 8), method="readout").update(max_diff=2)
+    curvature = (value(0.701) - 2 * value(0.7) + value(0.699)) / 1e-6
+    assert curvature < -0.05
+    assert qml.grad(qml.grad(value))(qml.numpy.array(0.7)) == pytest.approx(curvature, abs=1e-5)
 
 
 def test_the_built_in_model_does_not_shift_its_last_rz():

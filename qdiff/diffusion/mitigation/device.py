@@ -69,6 +69,10 @@ class MitigatedDevice(RowDevice, Storable):
         return noisy_device(self.backend, self._rng, self._placement)
 
     @property
+    def shifts_every_gate(self) -> bool:  # type: ignore[override]
+        return getattr(self._device, "shifts_every_gate", False)
+
+    @property
     def takes_gate(self) -> Callable[[Operator], bool]:  # type: ignore[override]
         return self._device.takes_gate
 

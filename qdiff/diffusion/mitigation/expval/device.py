@@ -100,6 +100,10 @@ class MitigatedExpvalDevice(RowDevice, Storable):
         return noisy_row_device(self.backend, self._rng, self._placement)
 
     @property
+    def shifts_every_gate(self) -> bool:  # type: ignore[override]
+        return self._device.shifts_every_gate
+
+    @property
     def takes_gate(self) -> Callable[[Operator], bool]:  # type: ignore[override]
         return at_most_two_wires(self._device.takes_gate)
 
