@@ -16,7 +16,7 @@ from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qdiff.devices.ibm import _fakes, _native
+from qdiff.devices.ibm import _fake_noise
 from qdiff.engine import compiler, lanes
 from qdiff.engine.lanes import count_bits, gather, load, scatter, store
 
@@ -90,9 +90,17 @@ class TestIbmFakes:
 
     def test_fakes_are_told_from_other_backends(self):
         fake = FakeManilaV2()
-        assert _fakes.is_named_fake(fake) and _native.has_recorded_noise(fake)
-        assert not _fakes.is_named_fake(AerSimulator())
-        assert not _native.has_recorded_noise(AerSimulator())
+        assert _fake_noise.is_named_fake(fake) and _fake_noise.has_recorded_noise(fake)
+        assert not _fake_noise.is_named_fake(AerSimulator())
+        assert not _fake_noise.has_recorded_noise(AerSimulator())
+
+    def test_a_fake_gives_itself_a_noise_model_when_it_first_runs(self):
+        fake = FakeManilaV2()
+        assert fake.sim is None and fake.options.noise_model is None
+        fake.run(QuantumCircuit(1))
+        model = fake.options.noise_model
+        assert model == fake._get_noise_model_from_backend_v2() and model._custom_noise_passes
+        assert model._local_quantum_errors["x"][0,].id
 
 
 class TestIbmTranspile:

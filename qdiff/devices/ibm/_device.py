@@ -30,7 +30,6 @@ from qdiff.devices.ibm._convert import keep_folds, takes_gate
 from qdiff.devices.ibm._cost import Cost
 from qdiff.devices.ibm._jobs import Job, pack
 from qdiff.devices.ibm._journal import Entry, Results
-from qdiff.devices.ibm._native import has_recorded_noise
 from qdiff.devices.ibm._options import Grouping, Options, check_options
 from qdiff.devices.ibm._placement import Placement, Processor, users_layout
 from qdiff.devices.ibm._propagation import can_propagate, propagate
@@ -110,7 +109,9 @@ class IBMDevice(RowDevice):
 
     @property
     def shifts_every_gate(self) -> bool:  # type: ignore[override]
-        """Gradients that earlier versions paid for are in the journal with all their shifts."""
+        """A user's noise model may be coherent, and older journals hold every gate's shifts."""
+        if not self.traits.costs_money and self._maker().sampler.noise_model(self.backend):
+            return True
         folder = self._options().journal(self.traits.costs_money)
         return folder is not None and has_older_run(folder)
 
@@ -243,7 +244,7 @@ class IBMDevice(RowDevice):
 
     def _propagate(self, requests: Sequence[Request], maker: PubMaker) -> list[Expectations] | None:
         """A wide fake's results, charged as the jobs they stand for. None if it must sample."""
-        is_local = has_recorded_noise(maker.backend) and not is_dry_run()
+        is_local = maker.sampler.takes_calibration(maker.backend) and not is_dry_run()
         if not (is_local and all(map(can_propagate, requests))):
             return None
         results = []

@@ -1,6 +1,6 @@
-"""Running jobs on IBM's fake backends in Qiskit Aer, under the noise of the qubits in use.
+"""Running jobs on IBM's fake backends, under the noise of the qubits in use.
 
-Only this module relies on internals of Qiskit and its runtime: see ``tests/test_upstream.py``.
+It relies on internals of Qiskit and its runtime: see ``tests/test_upstream.py``.
 """
 
 import copy
@@ -13,7 +13,6 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction
 from qiskit.primitives import BitArray, DataBin, PrimitiveJob, PrimitiveResult, SamplerPubResult
 from qiskit.primitives.containers.sampler_pub import SamplerPub
-from qiskit.providers import BackendV2
 from qiskit.transpiler import Target
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
@@ -28,21 +27,17 @@ from qdiff._seeding import draw_seed
 from qdiff.devices.ibm._mps import MOST_CUT_GATES, ChainSampler
 from qdiff.devices.ibm._native import qubits_in_use, qubits_of, split_measurements
 from qdiff.devices.ibm._transpile import calibration_key
+from qdiff.devices.ibm._twirled import SweepSampler, TwirledCircuit
 from qdiff.noise.description import Noise, coherence_times
 from qdiff.noise.simulation import waits
 
 # Up to here, one density matrix costs Aer less than a state vector for each of some 1,000 shots.
 MAX_DENSITY_QUBITS = 10
 _MAX_STATE_QUBITS = 16  # past which a state for each shot takes minutes a row
+_MAX_SWEEP_QUBITS = 18  # likewise
 _ROWS_AT_ONCE = 1024
 
 Gates = frozenset[tuple[str, tuple[int, ...]]]
-
-
-def is_named_fake(backend: BackendV2) -> bool:
-    """Whether its name says all: it comes with IBM's client, and has no noise of the user's."""
-    is_shipped = type(backend).__module__.startswith("qiskit_ibm_runtime.fake_provider.backends")
-    return is_shipped and not backend.options.noise_model
 
 
 class FakeSampler(SamplerV2):
@@ -68,25 +63,34 @@ class FakeSampler(SamplerV2):
         packed = np.empty((len(angles), pub.shots, -(-circuit.num_clbits // 8)), np.uint8)
         gates, measured = split_measurements(circuit)
         width = len(qubits_in_use(gates, measured))
-        if chain := self._chain(circuit, width):
+        if sampler := self._wide_sampler(circuit, width):
             for row, values in zip(packed, angles, strict=True):
-                bits = chain.sample(values, pub.shots, self._rng)
+                bits = sampler.sample(values, pub.shots, self._rng)
                 row[:] = np.packbits(bits, axis=1, bitorder="little")[:, ::-1]
         else:
             self._fill(packed, angles, gates, measured, width <= MAX_DENSITY_QUBITS)
         data = {circuit.cregs[0].name: BitArray(packed, len(measured))}
         return SamplerPubResult(DataBin(**data, shape=pub.shape))
 
-    def _chain(self, circuit: QuantumCircuit, width: int) -> ChainSampler | None:
+    def _wide_sampler(
+        self, circuit: QuantumCircuit, width: int
+    ) -> SweepSampler | ChainSampler | None:
         """The sampler for a wide and shallow circuit, or None where a whole state will do."""
         if width <= _MAX_STATE_QUBITS:
             return None
-        chain = ChainSampler(circuit, Noise.from_backend(self.backend(), idle=True))
+        if "rzz" in circuit.count_ops():
+            _require_state(width, "With fractional gates there is no other way. Leave them out.")
+            return None
+        twirled = TwirledCircuit(circuit, Noise.from_backend(self.backend(), idle=True))
+        if all(op.name == "CZ" for op in twirled.entanglers):
+            sweep = SweepSampler(twirled)
+            if sweep.width <= _MAX_SWEEP_QUBITS:
+                return sweep
+        chain = ChainSampler(twirled)
         if chain.cut_gates <= MOST_CUT_GATES:
             return chain
-        require_memory(
-            16 * 2.0**width,
-            f"A fake's state of {width} qubits",
+        _require_state(
+            width,
             f"Nor will a matrix-product state do: {chain.cut_gates} two-qubit gates cross one of "
             f"its links, and the limit is {MOST_CUT_GATES}. Use fewer layers or wires, or measure "
             "expectations of local observables.",
@@ -154,6 +158,10 @@ class FakeSampler(SamplerV2):
             is_flipped = self._rng.random(len(outcomes)) < chances[outcomes >> bit & 1]
             outcomes ^= is_flipped * (1 << bit)
         return outcomes
+
+
+def _require_state(width: int, advice: str) -> None:
+    require_memory(16 * 2.0**width, f"A fake's state of {width} qubits", advice)
 
 
 def _with_waits(gates: QuantumCircuit, target: Target) -> QuantumCircuit:

@@ -1,7 +1,7 @@
 """Samples of a wide, shallow circuit on a fake, from Aer's matrix-product state.
 
-One run of that for each shot would take minutes a row. So each channel is twirled into Pauli
-errors, the shots that meet none share one run, and the others share a few patterns of errors.
+One run of that for each shot would take minutes a row. So the shots that meet no Pauli error share
+one run, and the others share a few patterns of errors.
 """
 
 from collections.abc import Sequence
@@ -17,10 +17,9 @@ from qiskit_aer import AerSimulator
 from qdiff._arrays import Floats, Integers
 from qdiff._paulis import PAULIS
 from qdiff._seeding import draw_seed
-from qdiff.devices.ibm._native import NativeGates
-from qdiff.engine import Matrix, Rotation
-from qdiff.noise import NATIVE_GATES, Noise
-from qdiff.noise.simulation import Channel, noisy_steps, pauli_chances
+from qdiff.devices.ibm._twirled import TwirledCircuit
+from qdiff.noise import NATIVE_GATES
+from qdiff.noise.simulation import Channel
 
 MOST_CUT_GATES = 10  # each can double a bond's dimension, and the time grows as its cube
 _ERROR_PATTERNS = 32
@@ -28,7 +27,7 @@ _QISKIT_NAMES = {known_as: name for name, known_as in NATIVE_GATES.items()}
 
 
 class ChainSampler:
-    """A transpiled circuit under ``noise``, with its qubits laid along a chain.
+    """A circuit with its qubits laid along a chain.
 
     Attributes
     ----------
@@ -36,31 +35,21 @@ class ChainSampler:
         The most two-qubit gates that cross one link of the chain.
     """
 
-    def __init__(self, native: QuantumCircuit, noise: Noise) -> None:
-        columns = [symbol.index for symbol in native.parameters]
-        circuit, qubits, (matrix, self._offsets) = NativeGates.read(
-            native, 1 + max(columns, default=0)
-        )
-        self._matrix, self._n_wires = matrix[columns], len(qubits)
-        self._steps = noisy_steps(circuit, noise, qubits)
-        self._flips = noise.on(qubits).readout_flips(len(qubits))[: native.num_clbits]
-        channels = [step.action for step in self._steps if isinstance(step.action, Channel)]
-        bounds = {channel: _error_bounds(channel) for channel in set(channels)}
-        self._bounds = np.reshape([bounds[channel] for channel in channels], (-1, 15))
-
-        entanglers = [g.op for g in circuit.gates if g.is_observable and len(g.op.wires) == 2]
-        place, self.cut_gates = _along_a_chain([op.wires.labels for op in entanglers], len(qubits))
+    def __init__(self, circuit: TwirledCircuit) -> None:
+        self._circuit, self._bounds = circuit, circuit.bounds
+        entanglers, n_wires = circuit.entanglers, circuit.n_wires
+        place, self.cut_gates = _along_a_chain([op.wires.labels for op in entanglers], n_wires)
         # All that happens to a wire between two entanglers is one gate, of three angles.
-        self._symbols = ParameterVector("euler", 3 * (2 * len(entanglers) + len(qubits)))
+        self._symbols = ParameterVector("euler", 3 * (2 * len(entanglers) + n_wires))
         triples = (self._symbols[k : k + 3] for k in range(0, len(self._symbols), 3))
-        self._chain = QuantumCircuit(len(qubits), native.num_clbits)
+        self._chain = QuantumCircuit(n_wires, circuit.n_bits)
         for op in entanglers:
             for wire in op.wires:
                 self._chain.u(*next(triples), place[wire])
             _append_with_swaps(self._chain, _QISKIT_NAMES[op.name], *(place[w] for w in op.wires))
         for position in place:
             self._chain.u(*next(triples), position)
-        self._chain.measure(place[: native.num_clbits], range(native.num_clbits))
+        self._chain.measure(place[: circuit.n_bits], range(circuit.n_bits))
 
     def sample(self, row: Floats, shots: int, rng: np.random.Generator) -> NDArray[np.uint8]:
         """Bits of shape (shots, classical bits), for one value of each of the circuit's symbols."""
@@ -68,10 +57,9 @@ class ChainSampler:
         n_faulty = shots - n_clean
         errors = self._draw_errors(min(n_faulty, _ERROR_PATTERNS), rng)
         patterns = np.vstack([np.zeros(len(self._bounds), int), errors])
-        angles = self._euler_angles(row @ self._matrix + self._offsets, patterns)
+        angles = self._euler_angles(self._circuit.matrices(row), patterns)
         parts = [self._run(angles[:1], n_clean, rng), self._run(angles[1:], n_faulty, rng)]
-        bits = rng.permutation(np.concatenate(parts))
-        return bits ^ (rng.random(bits.shape) < self._flips[np.arange(bits.shape[1]), bits])
+        return self._circuit.read_out(rng.permutation(np.concatenate(parts)), rng)
 
     def _draw_errors(self, count: int, rng: np.random.Generator) -> Integers:
         """The Pauli word at each channel, for ``count`` shots that have at least one error."""
@@ -84,12 +72,12 @@ class ChainSampler:
             uniform[np.arange(count), first] = rng.uniform(clean[first], 1)
         return (uniform[..., None] >= self._bounds).sum(-1)
 
-    def _euler_angles(self, angles: Floats, patterns: Integers) -> Floats:
+    def _euler_angles(self, matrices: np.ndarray, patterns: Integers) -> Floats:
         """The values of the chain's symbols under each pattern of errors."""
         start = np.broadcast_to(np.eye(2), (len(patterns), 2, 2))
-        pending, fused = [start] * self._n_wires, []
-        errors = iter(patterns.T)
-        for action, wires, *_ in self._steps:
+        pending, fused = [start] * self._circuit.n_wires, []
+        errors, turns = iter(patterns.T), iter(matrices)
+        for action, wires, *_ in self._circuit.steps:
             if isinstance(action, Channel):
                 if (words := next(errors)).any():
                     for wire, letters in zip(wires[::-1], (words % 4, words // 4), strict=False):
@@ -99,7 +87,7 @@ class ChainSampler:
                     fused.append(pending[wire])
                     pending[wire] = start
             else:
-                pending[wires[0]] = _matrix(action, angles) @ pending[wires[0]]
+                pending[wires[0]] = next(turns) @ pending[wires[0]]
         gates = np.stack([*fused, *pending], axis=1) + 0j
         special = gates / np.sqrt(np.linalg.det(gates))[..., None, None]
         cos, sin = special[..., 1, 1], special[..., 1, 0]
@@ -150,26 +138,6 @@ def _append_with_swaps(chain: QuantumCircuit, name: str, first: int, second: int
     getattr(chain, name)(first, first + step)
     for pair in reversed(moves):
         chain.swap(*pair)
-
-
-def _error_bounds(channel: Channel) -> Floats:
-    """A uniform number that passes k of these is the k-th Pauli word, for the twirled channel."""
-    chances = pauli_chances(np.diag(np.diag(channel.transfer)))
-    assert chances is not None
-    return np.r_[chances.cumsum()[:-1], np.ones(16 - len(chances))].clip(max=1)
-
-
-def _matrix(gate: object, angles: Floats) -> np.ndarray:
-    """A native gate on one wire, up to its phase."""
-    if isinstance(gate, Matrix):
-        return gate.matrix
-    assert isinstance(gate, Rotation)
-    offset, column, scale = gate.angle
-    angle = offset + (scale * angles[column] if column >= 0 else 0.0)
-    if not gate.word:  # a phase where the wire is 1
-        return np.diag([1, np.exp(-0.5j * angle)])
-    axis = PAULIS["IXYZ".index(gate.word[0][1])]
-    return np.cos(angle / 2) * PAULIS[0] - 1j * np.sin(angle / 2) * axis
 
 
 def _bits(outcomes: Sequence[str], width: int) -> NDArray[np.uint8]:

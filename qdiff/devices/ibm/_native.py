@@ -6,7 +6,6 @@ import numpy as np
 import pennylane as qml
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction, ParameterExpression
-from qiskit_ibm_runtime.fake_provider.fake_backend import FakeBackendV2
 from scipy import sparse
 
 from qdiff._arrays import Floats
@@ -48,13 +47,6 @@ class NativeGates(NamedTuple):
                 else:
                     gates.append(Instruction(kind(*map(float, gate.params), wires=wires), None))
         return cls(Circuit(qubits, tuple(gates)), qubits, linear_map(angles, n_columns))
-
-
-def has_recorded_noise(backend: object) -> bool:
-    """Whether it is a fake with a calibration, and with no noise model of the user's."""
-    if not isinstance(backend, FakeBackendV2):
-        return False
-    return bool(backend.props_filename) and not backend.options.noise_model
 
 
 def qubits_of(gate: CircuitInstruction, circuit: QuantumCircuit) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ from qdiff._qiskit import (
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.quantities import Basis
 from qdiff.devices.ibm._client import patiently
-from qdiff.devices.ibm._fakes import is_named_fake
+from qdiff.devices.ibm._fake_noise import is_named_fake
 from qdiff.devices.ibm._options import Options
 from qdiff.devices.ibm._routing import Layout
 from qdiff.devices.ibm._transpile import Transpiled

@@ -13,8 +13,8 @@ from qiskit.providers import BackendV2
 from qiskit_ibm_runtime import EstimatorOptions, EstimatorV2, SamplerOptions, SamplerV2, Session
 
 from qdiff._qiskit import is_real
+from qdiff.devices.ibm._fake_noise import has_recorded_noise, users_noise
 from qdiff.devices.ibm._fakes import FakeSampler
-from qdiff.devices.ibm._native import has_recorded_noise
 from qdiff.devices.ibm._options import Options, check_tags
 from qdiff.devices.ibm._transpile import Transpiled
 
@@ -103,13 +103,23 @@ class Primitive:
 
     def simulate(self, backend: BackendV2, pubs: Sequence[tuple], seed: int) -> Any:
         """Run a Sampler's job in this process."""
-        if has_recorded_noise(backend):
+        if self.takes_calibration(backend):
             return FakeSampler(backend, seed).run(pubs)
         sampler = SamplerV2(mode=backend)
-        sampler.options.simulator.noise_model = self.settings.simulator.noise_model
+        # As an option of the run, since a fake's first run replaces the model that it was given.
+        sampler.options.simulator.noise_model = self.noise_model(backend)
         # A seed of 0 would be ignored, and a fixed one would repeat each job's noise.
         sampler.options.simulator.seed_simulator = 1 + seed
         return sampler.run(pubs)
+
+    def noise_model(self, backend: BackendV2) -> Any:
+        """The user's own for a simulation, from the options or the backend. It is false if none."""
+        given, own = self.settings.simulator.noise_model, users_noise(backend)
+        return given if given or own is None else own
+
+    def takes_calibration(self, backend: BackendV2) -> bool:
+        """Whether ``backend`` is a fake that is simulated under its recorded noise."""
+        return has_recorded_noise(backend) and not self.settings.simulator.noise_model
 
     def check_gates(self, backend: BackendV2, is_fractional: bool) -> None:
         """Refuse what IBM would refuse only after the queue."""

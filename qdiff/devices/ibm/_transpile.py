@@ -14,8 +14,9 @@ from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.fold_mark import before_mark
 from qdiff.circuits.quantities import Basis
 from qdiff.devices.ibm._convert import LogicalCircuit, to_qiskit
+from qdiff.devices.ibm._fake_noise import has_recorded_noise
 from qdiff.devices.ibm._fractional import FoldedAngles
-from qdiff.devices.ibm._native import NativeGates, has_recorded_noise
+from qdiff.devices.ibm._native import NativeGates
 from qdiff.devices.ibm._routing import Layout, folded, routed
 from qdiff.noise import Noise, NoisyCircuit
 from qdiff.noise.simulation import scheduled
@@ -63,7 +64,8 @@ class Transpiled:
     @cached_property
     def gates(self) -> NativeGates:
         """The native gates as qdiff's simulators take them."""
-        return NativeGates.read(self._routed, self._n_columns)
+        native = self._folded.unfolded if self._folded else self._routed
+        return NativeGates.read(native, self._n_columns)
 
     @cached_property
     def noise(self) -> Noise:

@@ -1,7 +1,7 @@
 """Models and kernels on the best qubits of IBM's fakes, and circuits whose idle qubits decay.
 Aer runs the transpiled circuit after Qiskit has scheduled it, under the noise of the qubits in use.
 Its matrix-product state has its qubits in spectral order, and applies each shot's relaxation
-exactly, where qdiff's samples have it twirled.
+exactly, where qdiff's sweep has it twirled.
 """
 
 import time
@@ -31,6 +31,7 @@ def run():
     yield from regressor()
     yield idle_decay(8, 64)
     yield from wide_fake()
+    yield from map(wide_kernel, [WIRES, 156])
 
 
 def overlap_circuit(name):
@@ -189,8 +190,11 @@ def wide_fake(n_layers=2, shots=20):
         assert np.std(call() - (1 - 2 * bits.mean(0))) < 2 / np.sqrt(shots)
         job = f"{name} of {WIRES} qubits on fake_fez, {n_layers} layers, {shots} shots"
         yield Timing(job, "QNode", seconds(call), peer)
-    feature_map = CovariantMap.from_backend("fake_fez", WIRES)
+
+
+def wide_kernel(n_wires):
+    feature_map = CovariantMap.from_backend("fake_fez", n_wires)
     kernel = FidelityKernel(feature_map, backend="fake_fez", shots=SHOTS, random_state=0)
-    rows = np.random.default_rng(0).normal(0, 0.03, (3, 2 * WIRES))
-    job = f"Covariant kernel of 3 pairs, {WIRES} qubits on fake_fez, {SHOTS:,} shots"
-    yield Timing(job, "kernel", seconds(lambda: kernel(rows)))
+    rows = np.random.default_rng(0).normal(0, 0.03, (3, 2 * n_wires))
+    job = f"Covariant kernel of 3 pairs, {n_wires} qubits on fake_fez, {SHOTS:,} shots"
+    return Timing(job, "kernel", seconds(lambda: kernel(rows)))

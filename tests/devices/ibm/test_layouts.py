@@ -10,7 +10,7 @@ from qiskit import transpile
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
-from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend, FakeManilaV2
 from qiskit_ibm_runtime.utils.utils import is_valid_rzz_pub
 
 import qdiff
@@ -62,6 +62,14 @@ def test_each_layer_of_a_wide_model_is_shallow(name, edges, depth, made):
     assert cost.two_qubit_depth == 2 * depth
     assert len(errors) == 2 * (len(best_qubits(name, 100).edges) if edges else 100)
     assert max(errors) < 1
+
+
+def test_a_wide_zz_map_needs_no_swap(made):
+    feature_map = qdiff.ZZMap.from_backend("fake_fez", 40, reps=1)
+    with dry_run():
+        qdiff.FidelityKernel(feature_map, backend="fake_fez", shots=10)(X[:, :40])
+    errors = coupler_errors(made[-1].native, "fake_fez")
+    assert len(errors) <= 4 * len(feature_map.edges) and max(errors) < 0.1
 
 
 def test_a_layout_across_a_dead_coupler_goes_around_it(made):
@@ -116,6 +124,21 @@ def test_fractional_gates_take_any_angle(made):
     unmeasured, qubits = split_measurements(native)
     got = [Statevector(unmeasured.assign_parameters(r)).probabilities(qubits[::-1]) for r in rows]
     assert_allclose(got, qml.QNode(circuit, qml.device("default.qubit"))(x), atol=1e-9)
+
+
+def test_the_noise_of_a_folded_rzz_has_its_pulses(made):
+    backend = FakeFractionalBackend()
+    noise = qdiff.Noise.from_backend(backend)
+
+    def circuit(x):
+        for _ in range(30):
+            qml.IsingZZ(x, [0, 1]), qml.Barrier()
+        return qml.probs(wires=[0, 1])
+
+    device = qml.device("qdiff.ibm", wires=2, backend=backend, layout=[0, 1], seed=0)
+    measured = qml.QNode(circuit, device, shots=10**6)(0.3)
+    assert any(gate.name == "RX" and gate.depolarizing for gate in noise.gates)
+    assert_allclose(made[-1].noisy.probabilities([[0.3] * 30])[0], measured, atol=1e-3)
 
 
 @pytest.mark.parametrize("density_qubits", [10, 0], ids=["density", "shot by shot"])

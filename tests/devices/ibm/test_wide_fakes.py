@@ -37,6 +37,7 @@ def propagate_all(monkeypatch):
 def chain_for_all(monkeypatch):
     def switch():
         monkeypatch.setattr(_fakes, "_MAX_STATE_QUBITS", 0)
+        monkeypatch.setattr(_fakes, "_MAX_SWEEP_QUBITS", 0)
         monkeypatch.setattr(_fakes, "MOST_CUT_GATES", 100)
 
     return switch
@@ -86,7 +87,19 @@ def test_the_chain_samples_nearly_what_the_density_matrix_does(name, chain_for_a
     assert error < 0.3 * np.abs(ideal - expected).sum()
 
 
-def test_wide_samples_keep_their_wires_and_their_seed():
+def test_so_does_the_sweep(monkeypatch):
+    measure = partial(qml.probs, wires=[2, 0, 3])
+    expected = on_fake(measure, 10**6, "fake_fez")(ANGLES)
+    ideal = qml.QNode(lambda: [gates(ANGLES), measure()][1], qml.device("default.qubit"))()
+    monkeypatch.setattr(_fakes, "_MAX_STATE_QUBITS", 0)
+    monkeypatch.setattr(_fakes, "ChainSampler", None)
+    error = np.abs(on_fake(measure, 200_000, "fake_fez")(ANGLES) - expected).sum()
+    assert error < 0.2 * np.abs(ideal - expected).sum()
+
+
+@pytest.mark.parametrize("sweep_qubits", [18, 0], ids=["sweep", "chain"])
+def test_wide_samples_keep_their_wires_and_their_seed(sweep_qubits, monkeypatch):
+    monkeypatch.setattr(_fakes, "_MAX_SWEEP_QUBITS", sweep_qubits)
     ones = [3, 40, 64, 99]
 
     def draw():
@@ -98,7 +111,9 @@ def test_wide_samples_keep_their_wires_and_their_seed():
     assert 0.002 < bits[:, 4:40].mean() < 0.05 and np.array_equal(bits, draw())
 
 
-def test_both_methods_agree_on_100_qubits():
+@pytest.mark.parametrize("sweep_qubits", [18, 0], ids=["sweep", "chain"])
+def test_samples_agree_with_propagation_on_100_qubits(sweep_qubits, monkeypatch):
+    monkeypatch.setattr(_fakes, "_MAX_SWEEP_QUBITS", sweep_qubits)
     edges = best_qubits("fake_fez", 100).edges
     device = qml.device("qdiff.ibm", wires=100, backend="fake_fez", seed=0)
 
@@ -120,6 +135,28 @@ def test_both_methods_agree_on_100_qubits():
     assert (device.spent.jobs, device.spent.shots) == (2, 8000)
 
 
+def test_a_kernel_runs_on_every_qubit():
+    feature_map = qdiff.CovariantMap.from_backend("fake_fez", 156)
+    X = np.zeros((2, 312))
+    X[:, 40] = 0.01, np.pi / 2
+    exact = qdiff.FidelityKernel(feature_map)(0 * X[:1], X)
+    kernel = qdiff.FidelityKernel(feature_map, backend="fake_fez", shots=8000, random_state=0)
+    (same, other), *_ = kernel(0 * X[:1], X)
+    assert 0.01 < same < 0.2 and other / same == pytest.approx(exact[0, 1], abs=0.15)
+
+
+def test_a_ladder_down_and_up_again_needs_the_chain():
+    @qml.qnode(qml.device("qdiff.ibm", backend="fake_fez", seed=0), shots=300)
+    def circuit():
+        qml.H(0), [qml.CNOT([wire, wire + 1]) for wire in range(29)]
+        qml.Z(29), qml.Barrier()
+        [qml.CNOT([wire, wire + 1]) for wire in reversed(range(29))], qml.H(0)
+        return qml.counts()
+
+    counts = circuit()
+    assert max(counts, key=counts.get) == "1" + "0" * 29
+
+
 def test_a_wide_model_trains_and_predicts_on_a_fake():
     X = np.linspace(-1, 1, 8)[:, None]
     model = qdiff.QuantumRegressor(100, 2, edges="fake_fez", backend="qdiff.pauli", random_state=0)
@@ -136,7 +173,7 @@ def test_a_circuit_that_is_wide_and_deep_is_refused():
 
     @qml.qnode(qml.device("qdiff.ibm", backend="fake_fez"), shots=10)
     def circuit():
-        for _ in range(5):
+        for _ in range(14):
             qml.AngleEmbedding(np.ones(60), range(60), "Y")
             for pair in edges:
                 qml.CZ(pair)
