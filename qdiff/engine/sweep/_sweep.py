@@ -151,11 +151,13 @@ def _narrowest_order(cones: NDArray[np.float32]) -> tuple[list[int], int]:
     They begin at each wire in turn, and break ties at random.
     """
     tries, n_wires = np.arange(_ORDERS_TRIED), len(cones)
-    prices = np.random.default_rng(0).random((len(tries), n_wires), np.float32)
-    opened, orders, widths = np.zeros_like(prices), [], []
+    penalties = np.random.default_rng(0).random((len(tries), n_wires), np.float32)
+    # A penalty below 1 only breaks ties, and a measured wire's is infinite.
+    opened, orders, widths = np.zeros_like(penalties), [], []
     for n_measured in range(n_wires):
-        wires = (prices - opened @ cones.T + cones.sum(1)).argmin(1) if orders else tries % n_wires
-        prices[tries, wires] = np.inf
+        to_open = (1 - opened) @ cones.T
+        wires = (to_open + penalties).argmin(1) if n_measured else tries % n_wires
+        penalties[tries, wires] = np.inf
         opened = np.maximum(opened, cones[wires])
         orders.append(wires)
         widths.append(opened.sum(1, dtype=float) - n_measured)
