@@ -9,7 +9,13 @@ from typing import Any
 __version__ = "0.3.0"
 
 _EXPORTS = {
-    "variational": ("QuantumClassifier", "QuantumRegressor", "ReuploadingLayer"),
+    "variational": (
+        "Ansatz",
+        "AnsatzLayer",
+        "QuantumClassifier",
+        "QuantumRegressor",
+        "ReuploadingLayer",
+    ),
     "kernels": (
         "CovariantMap",
         "FeatureMap",

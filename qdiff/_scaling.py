@@ -1,7 +1,11 @@
-"""Features and targets of any size, whose squares may overflow or vanish."""
+"""Features and targets of any size, whose squares may overflow or vanish, and heavy tails."""
+
+import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import check_array
@@ -9,6 +13,10 @@ from sklearn.utils import check_array
 from qdiff._arrays import Floats
 
 _LARGEST = 1e300  # leaves room for differences and sums
+_HEAVY = 1.5  # the standard deviation, over that of a normal distribution with the same quartiles
+_NORMAL_QUARTILE_RANGE = 1.349
+_FEWEST_FOR_A_TAIL = 20
+_SCORE_STEP = 0.5  # closer knots would follow the sample's noise
 
 
 def moments(values: Floats, name: str, weights: Floats | None = None) -> tuple[Floats, Floats]:
@@ -23,6 +31,38 @@ def moments(values: Floats, name: str, weights: Floats | None = None) -> tuple[F
     # A constant column's spread is rounding error, which must not be blown up.
     varies = (np.ptp(values, axis=0) > 0) & (spread > 0)
     return np.where(varies, unit * mean, values[0]), np.where(varies, spread, 1.0)
+
+
+def tail_knots(X: Floats) -> dict[int, Floats]:
+    """For each column with a heavy tail, the quantiles that `tame` maps to normal scores.
+
+    Only distinct values count, so that repeats, such as the zeros of a sparse column, hide no tail.
+    """
+    knots = {}
+    for column in range(X.shape[1]):
+        values = np.unique(X[:, column])
+        if len(values) < _FEWEST_FOR_A_TAIL:
+            continue
+        scaled = values / _unit(values)
+        low, high = np.quantile(scaled, [0.25, 0.75])
+        if scaled.std() > _HEAVY * (high - low) / _NORMAL_QUARTILE_RANGE:
+            knots[column] = np.quantile(values, ndtr(_normal_scores(len(values))))
+    return knots
+
+
+def tame(X: Floats, knots: Mapping[int, Floats]) -> Floats:
+    """``X`` with the columns in ``knots`` mapped, in order, to a standard normal distribution."""
+    tamed = X.copy() if knots else X
+    for column, quantiles in knots.items():
+        scores = _SCORE_STEP * (np.arange(len(quantiles)) - len(quantiles) // 2)
+        tamed[:, column] = np.interp(X[:, column], quantiles, scores)
+    return tamed
+
+
+def _normal_scores(n_values: int) -> Floats:
+    """Evenly spaced, and as far out as so many values reach."""
+    reach = math.ceil(-ndtri(0.5 / n_values) / _SCORE_STEP)
+    return _SCORE_STEP * np.arange(-reach, reach + 1)
 
 
 def has_usual_range(values: Floats, low: float = 1e-6, high: float = 1e6) -> bool:

@@ -85,7 +85,7 @@ def plot_loss(model: "BaseEstimator", output: Output) -> None:
             if len(curve):
                 axes.semilogy(np.arange(1, len(curve) + 1), curve, ".-", markersize=3, label=name)
         loss = "cross-entropy" if hasattr(model, "classes_") else "mean squared error (scaled)"
-        axes.set(xlabel="epoch", ylabel=loss, title="Loss")
+        axes.set(xlabel="epoch", ylabel=loss if model.loss == "auto" else model.loss, title="Loss")
         axes.locator_params("x", integer=True)
         axes.legend()
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from omegaconf import DictConfig
 
 from qdiff._limits import check_count
+from qdiff.cli._ansatz import load_ansatz
 from qdiff.cli._dataset import Dataset
 from qdiff.cli._output import Output
 from qdiff.cli._reports import plot_loss
@@ -18,9 +19,12 @@ _PARAMETERS = {
     "qubits": "n_qubits",
     "layers": "n_layers",
     "edges": "edges",
+    "loss": "loss",
+    "optimizer": "optimizer",
     "learning_rate": "learning_rate",
     "epochs": "max_iter",
     "threshold": "threshold",
+    "penalty": "penalty",
     "alpha": "alpha",
     "weight_scale": "weight_scale",
     "early_stopping": "early_stopping",
@@ -40,6 +44,8 @@ def train(
 ) -> dict[str, object]:
     """Fit ``model`` with the keys that the config sets, plot its loss, and describe the fit."""
     given = {name: config[key] for key, name in _PARAMETERS.items() if config[key] is not None}
+    if ansatz := load_ansatz(config.ansatz):
+        model.set_params(ansatz=ansatz, n_qubits="auto", n_layers="auto", weight_scale="auto")
     model.set_params(**given, verbose=config.progress and sys.stderr.isatty())
     if config.batches is not None:
         model.batch_size = -(-len(rows.y) // check_count("batches", config.batches))
@@ -55,7 +61,7 @@ def train(
     plot_loss(model, output)
     return {
         "qubits": model.n_qubits_,
-        "layers": model.n_layers,
+        **({} if ansatz else {"layers": model.design_["n_layers"]}),
         "train_rows": len(rows.y),
         "epochs": model.n_iter_,
         "train_loss": model.loss_curve_[-1],

@@ -1,9 +1,11 @@
-"""Data re-uploading models: the circuit, a torch layer over it, and scikit-learn estimators."""
+"""Variational models: our circuit or yours, as a torch layer and as scikit-learn estimators."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from qdiff.variational import _version1  # noqa: F401 (registers its upgrades)
+from qdiff.variational._ansatz import Ansatz
+from qdiff.variational._ansatz_layer import AnsatzLayer
 from qdiff.variational._layer import ReuploadingLayer
 from qdiff.variational._template import Reuploading
 
@@ -11,7 +13,14 @@ if TYPE_CHECKING:
     from qdiff.variational._classifier import QuantumClassifier
     from qdiff.variational._regressor import QuantumRegressor
 
-__all__ = ["QuantumClassifier", "QuantumRegressor", "Reuploading", "ReuploadingLayer"]
+__all__ = [
+    "Ansatz",
+    "AnsatzLayer",
+    "QuantumClassifier",
+    "QuantumRegressor",
+    "Reuploading",
+    "ReuploadingLayer",
+]
 
 # Loaded on first use, so that a torch program does not wait for scikit-learn.
 _ESTIMATORS = {"QuantumClassifier": "_classifier", "QuantumRegressor": "_regressor"}

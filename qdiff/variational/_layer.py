@@ -3,30 +3,26 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Self
 
 import numpy as np
-import pennylane as qml
 import torch
 
-from qdiff._arrays import Array, is_traced, is_transformed
+from qdiff._arrays import Array
 from qdiff._graphs import Edges, GraphLike, in_layers
 from qdiff._limits import check_count, check_number, require_memory
-from qdiff._seeding import Seed, draw_seed, make_rng
+from qdiff._seeding import Seed
 from qdiff.circuits.torch_bridge import call_in_one_node
 from qdiff.devices import Backend
 from qdiff.devices.jit import RowMap
 from qdiff.noise.description import resolve_edges
-from qdiff.storage import Storable, Stored
-from qdiff.variational._circuits import Circuits, upload, upload_backward
+from qdiff.variational._module import CircuitLayer
+from qdiff.variational._uploading import ReuploadingCircuits, upload, upload_backward
 
 MAX_QUBITS = 156
 MAX_LAYERS = 1000
 
-_SETTINGS = ("in_features", "n_qubits", "n_layers", "diff_method", "backend", "shots", "edges")
 
-
-class ReuploadingLayer(torch.nn.Module, Storable):
+class ReuploadingLayer(CircuitLayer[ReuploadingCircuits]):
     """A data re-uploading circuit as a torch layer: features in, ⟨Z⟩ of each wire out.
 
     After H on every wire, each layer applies RY(w·x + b), H and RZ(c) to every wire, with w a
@@ -65,6 +61,8 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         The angles b and c.
     edges : tuple of pairs or None
         The CZ gates in their order. They stay as they are when a calibration changes.
+    qnode : QNode
+        The circuit. Its argument is what :meth:`angles` returns.
 
     Notes
     -----
@@ -77,6 +75,8 @@ class ReuploadingLayer(torch.nn.Module, Storable):
     >>> ReuploadingLayer(3, n_qubits=2, n_layers=2)(torch.zeros(5, 3)).shape
     torch.Size([5, 2])
     """
+
+    _settings = ("in_features", "n_qubits", "n_layers", "diff_method", "backend", "shots", "edges")
 
     def __init__(
         self,
@@ -108,140 +108,60 @@ class ReuploadingLayer(torch.nn.Module, Storable):
         shots: int | None,
         edges: Edges | None = None,
     ) -> None:
+        self._connect(in_features, diff_method, backend, shots)
         self.edges = edges
-        self.in_features = check_count("in_features", in_features)
-        self.n_qubits = check_count("n_qubits", n_qubits, high=MAX_QUBITS)
+        self.n_qubits = self.out_features = check_count("n_qubits", n_qubits, high=MAX_QUBITS)
         self.n_layers = check_count("n_layers", n_layers, high=MAX_LAYERS)
-        self.diff_method, self.backend, self.shots = diff_method, backend, shots
         shape = (self.n_layers, self.n_qubits, self.in_features)
         require_memory(32 * math.prod(shape), "Training the weights", "Use fewer features.")
         self.weight = torch.nn.Parameter(torch.empty(shape, dtype=torch.float64))
         self.bias = torch.nn.Parameter(self.weight.new_empty(shape[:2]))
         self.phase = torch.nn.Parameter(self.weight.new_empty(shape[:2]))
-        self._shot_rng, self._follows_torch = np.random.default_rng(), False
-        self._circuits: Circuits | None = None
-        self._placement: dict[str, object] = {}
 
-    @torch.no_grad()
-    def reset_parameters(
-        self, weight_scale: float | str = "auto", random_state: Seed = None
-    ) -> None:
-        """Draw new weights from a normal distribution, and new angles from the whole circle."""
-        rng = make_rng(_torch_seed() if random_state is None else random_state)
+    def angles(self, x: torch.Tensor) -> torch.Tensor:
+        """The circuit's angles, of shape (rows, n_layers, n_qubits, 2), for rows of features."""
+        parameters = (p.to(x.device, torch.float64) for p in self._own_parameters())
+        return torch.as_tensor(upload(x.double(), *parameters))
+
+    def extra_repr(self) -> str:
+        """The settings, as ``print(model)`` shows them."""
+        shown = [f"{name}={getattr(self, name)!r}" for name in self._settings if name != "edges"]
+        return ", ".join(shown if self.edges is None else [*shown, f"{len(self.edges)} edges"])
+
+    def _own_parameters(self) -> list[torch.Tensor]:
+        return [self.weight, self.bias, self.phase]
+
+    def _draw(self, weight_scale: float | str, rng: np.random.Generator) -> list[np.ndarray]:
         # With one or two features, a nearly linear start never finds an oscillation. With many,
         # any other start fits noise before it fits the trend.
         auto = 2 / self.in_features**1.3
         spread = auto if weight_scale == "auto" else check_number("weight_scale", weight_scale)
-        self.weight.copy_(torch.from_numpy(rng.normal(0, spread, self.weight.shape)))
-        for angles in self.bias, self.phase:
-            angles.copy_(torch.from_numpy(rng.uniform(-np.pi, np.pi, angles.shape)))
-        self.seed_shots(draw_seed(rng))
-        self._follows_torch = random_state is None
+        weight = rng.normal(0, spread, self.weight.shape)
+        return [weight, *rng.uniform(-np.pi, np.pi, (2, *self.bias.shape))]
 
-    def seed_shots(self, seed: int | Sequence[int] | None) -> None:
-        """Restart the stream that shots are drawn from. A Device given as backend has its own."""
-        self._shot_rng.bit_generator.state = np.random.PCG64(seed).state
-        self._follows_torch = False
+    def _make_circuits(self, torch_device: torch.device) -> ReuploadingCircuits:
+        place = (self.backend, torch_device, self.n_qubits, self._shot_rng, self._placement)
+        return ReuploadingCircuits(self.n_layers, self.edges, *place)
 
-    @property
-    def qnode(self) -> qml.QNode:
-        """The QNode that the layer runs. Its argument is what :meth:`angles` returns."""
-        return self._circuits_on(self.weight.device).qnode(self.shots, self.diff_method)
+    def _arguments(self, x: Array, parameters: Sequence[Array]) -> list[Array]:
+        return [upload(x, *parameters)]
 
-    def angles(self, x: torch.Tensor) -> torch.Tensor:
-        """The circuit's angles, of shape (rows, n_layers, n_qubits, 2), for rows of features."""
-        return torch.as_tensor(upload(x.double(), *self._weights_on(x.device)))
+    def _gradients(self, x: Array, cotangents: Sequence[Array]) -> list[Array]:
+        return [*upload_backward(x, *cotangents)]
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Map features of shape (..., in_features) to ⟨Z⟩ of shape (..., n_qubits)."""
-        if torch.compiler.is_compiling():  # the compiled graph pauses while circuits run
-            return torch.compiler.disable(self._forward)(x)
-        return self._forward(x)
+    def _row_gradients(self, x: Array, cotangents: Sequence[Array]) -> list[Array]:
+        by_turn, by_phase = cotangents[0][..., 0], cotangents[0][..., 1]
+        return [by_turn[..., None] * x[:, None, None], by_turn, by_phase]
 
-    def _forward(self, x: torch.Tensor) -> torch.Tensor:
-        if not isinstance(x, torch.Tensor) or x.is_complex():
-            raise TypeError(f"The input must be a real torch tensor; got {type(x).__name__}.")
-        if x.shape[-1:] != (self.in_features,):
-            raise ValueError(
-                f"The input must have shape (..., {self.in_features}); got {tuple(x.shape)}."
-            )
-        if not is_transformed(x) and not x.isfinite().all():  # else the device checks the angles
-            raise ValueError("The input holds NaN or infinity. Remove or fill in those values.")
-        values = self._expectations(x.reshape(-1, self.in_features).double())
-        dtype = x.dtype if x.is_floating_point() else self.weight.dtype
-        return values.reshape(*x.shape[:-1], self.n_qubits).to(dtype)
-
-    def extra_repr(self) -> str:
-        """The settings, as ``print(model)`` shows them."""
-        shown = [f"{name}={getattr(self, name)!r}" for name in _SETTINGS if name != "edges"]
-        return ", ".join(shown if self.edges is None else [*shown, f"{len(self.edges)} edges"])
-
-    def _with_weights(self, weight: Array, bias: Array, phase: Array) -> Self:
-        """A new layer with these parameters, on the device of this one."""
-        weights = {"weight": weight, "bias": bias, "phase": phase}
-        tensors = {name: torch.tensor(values) for name, values in weights.items()}
-        layer = self._from_stored(
-            self._to_stored() | {"weights": tensors, "shot_rng": self._shot_rng}
-        )
-        layer.backend, layer._circuits = self.backend, self._circuits
-        return layer
-
-    def _weights_on(self, torch_device: torch.device) -> list[torch.Tensor]:
-        return [p.to(torch_device, torch.float64) for p in (self.weight, self.bias, self.phase)]
-
-    def _circuits_on(self, torch_device: torch.device) -> Circuits:
-        known = self._circuits
-        if known is None or (known.backend, known.torch_device) != (self.backend, torch_device):
-            shape = (self.n_layers, self.n_qubits)
-            known = Circuits(
-                self.backend, torch_device, shape, self._shot_rng, self.edges, self._placement
-            )
-            self._circuits = known
-        return known
-
-    def _expectations(self, x: torch.Tensor) -> torch.Tensor:
-        circuits, inputs = self._circuits_on(x.device), [x, *self._weights_on(x.device)]
-        method = self.diff_method if any(map(is_traced, inputs)) else None
-        if self._follows_torch and self.shots is not None:
-            self._shot_rng.bit_generator.state = np.random.PCG64(_torch_seed()).state
-        shots = self.shots
+    def _expectations(self, inputs: list[torch.Tensor], method: str | None) -> torch.Tensor:
+        circuits, shots = self._circuits_on(inputs[0].device), self.shots
 
         def in_torch(*tensors: torch.Tensor) -> torch.Tensor:
             return circuits.measure(torch.as_tensor(upload(*tensors)), shots, method)
 
-        if len(x) and (function := circuits.on_arrays(shots, method)):
+        if len(inputs[0]) and (function := circuits.on_arrays(shots, method)):
             return call_in_one_node(partial(_forward_in_one_node, function), in_torch, inputs)
         return in_torch(*inputs)
-
-    def __getstate__(self) -> Stored:
-        # A device made from a backend's name may hold a connection, and the account's token.
-        return Storable.__getstate__(self) | {"_circuits": None}
-
-    def _to_stored(self) -> Stored:
-        settings = {name: value for name, value in self.__getstate__().items() if name in _SETTINGS}
-        shot_rng = None if self._follows_torch else self._shot_rng
-        return {
-            "settings": settings,
-            "weights": self.state_dict(),
-            "shot_rng": shot_rng,
-            "placement": self._placement,
-        }
-
-    @classmethod
-    def _from_stored(cls, state: Stored) -> Self:
-        # No device is made here, so loading never contacts a backend.
-        layer = cls.__new__(cls)
-        torch.nn.Module.__init__(layer)
-        layer._allocate(**state["settings"])
-        layer.load_state_dict(state["weights"], assign=True)
-        layer._shot_rng = state["shot_rng"] or layer._shot_rng
-        layer._placement = state.get("placement", {})
-        layer._follows_torch = state["shot_rng"] is None
-        return layer
-
-
-def _torch_seed() -> int:
-    return int(torch.randint(2**62, (), device="cpu"))
 
 
 def _forward_in_one_node(

@@ -1,20 +1,19 @@
-"""Mini-batch Adam with weight averaging and early stopping, resumable at any step."""
+"""Training in mini-batches, with weight averaging and early stopping, resumable at any step."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Self
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tqdm.auto import tqdm
 
-from qdiff._adam import Adam
-from qdiff._arrays import Array, TorchDevice, on_device
-from qdiff.storage import Storable, schema
-from qdiff.variational._loss import TrainingLoss, Weights
+from qdiff._arrays import Array, on_device
+from qdiff.variational._data import Rows
+from qdiff.variational._objective import Evaluation, Objective
+from qdiff.variational._optimizers import Optimizer
+from qdiff.variational._state import TrainingState
+from qdiff.variational._weights import Weights
 
-_PENALTY_RAMP_STEPS = 30
 _LEAST_GAIN = 1e-4
 
 
@@ -22,109 +21,103 @@ _LEAST_GAIN = 1e-4
 class Settings:
     """How to train. The estimators' documentation describes each value."""
 
+    optimizer: Callable[[TrainingState, Array], Optimizer]
     epochs: int
     batches: int
     learning_rate: float
     averaging: float
-    alpha: float
     threshold: float
     patience: float
     train_readout: bool
     verbose: bool
+    keeps_best: bool = True
 
-
-@dataclass
-class TrainingState(Storable):
-    """All that a run knows between two steps. Weights are flat vectors."""
-
-    weights: Array
-    average: Array
-    best: Array
-    adam: Adam
-    seed: int
-    batch: int = 0
-    epoch_loss: float = 0.0
-    best_loss: float = math.inf
-    stale_epochs: int = 0
-    loss_curve: list[float] = field(default_factory=list)
-    validation_curve: list[float] = field(default_factory=list)
-
-    _schema = schema(
-        *("weights", "average", "best", "adam", "seed", "batch", "epoch_loss", "best_loss"),
-        *("stale_epochs", "loss_curve", "validation_curve"),
-    )
-
-    def move(self, torch_device: TorchDevice) -> Self:
-        """Move the vectors to the CPU or to a GPU."""
-        move, adam = partial(on_device, torch_device=torch_device), self.adam
-        self.weights, self.average, self.best = map(move, (self.weights, self.average, self.best))
-        adam.momentum, adam.variance = move(adam.momentum), move(adam.variance)
-        return self
+    def without_stopping(self, epochs: int) -> "Settings":
+        """For a run of just so many epochs, whose last weights are its result."""
+        return replace(self, epochs=epochs, patience=math.inf, keeps_best=False)
 
 
 class Trainer:
     """Trains a state. A step runs the circuits twice: for the loss and for its gradient."""
 
     def __init__(
-        self, loss: TrainingLoss, settings: Settings, state: TrainingState, shapes: Weights
+        self, objective: Objective, settings: Settings, state: TrainingState, shapes: Weights
     ) -> None:
-        self.loss, self.settings, self.state = loss, settings, state
-        self._rates = 0 * state.weights + settings.learning_rate
+        self.objective, self.settings, self.state = objective, settings, state
+        flat_rates = 0 * state.weights + settings.learning_rate
         self._weights, self._average, rates = map(
-            shapes.unflatten, (state.weights, state.average, self._rates)
+            shapes.unflatten, (state.weights, state.average, flat_rates)
         )
-        # Adam moves every weight alike, so an angle that sums many features would move too far.
-        rates.weight[...] *= min(1, 2 / math.sqrt(rates.weight.shape[-1]))
+        if objective.penalty.has_frequencies:
+            # Adam moves every weight alike, so an angle that sums many features would move too far.
+            rates.circuit[0][...] *= min(1, 2 / math.sqrt(objective.layer.in_features))
         for readout in rates.coef, rates.intercept:
             readout[...] *= settings.train_readout
+        self._optimizer = settings.optimizer(state, flat_rates)
 
-    def run(self, after_step: Callable[[], None]) -> None:
-        """Train until a rule says to stop, and leave the result in ``state.best``."""
+    def run(self, after_step: Callable[[], None], stops: Callable[[], bool]) -> None:
+        """Train until a rule says to stop, or ``stops`` does. The result is ``state.best``."""
         state, epochs, hidden = self.state, self.settings.epochs, not self.settings.verbose
         with tqdm(initial=len(state.loss_curve), total=epochs, unit="epoch", disable=hidden) as bar:
-            while len(state.loss_curve) < epochs and self._epoch(after_step):
+            while len(state.loss_curve) < epochs:
+                goes_on = self._epoch(after_step)
+                if stops() or not goes_on:
+                    break
                 bar.set_postfix_str(f"loss {state.loss_curve[-1]:.3g}", refresh=False)
                 bar.update()
         if state.loss_curve[-1] < self.settings.threshold:
             state.best[:] = state.weights
-        elif self.loss.held_out is None or state.validation_curve[-1] == state.best_loss:
+        elif (
+            not self.settings.keeps_best
+            or self.objective.held_out is None
+            or state.validation_curve[-1] == state.best_loss
+        ):
             state.best[:] = state.average
 
     def _epoch(self, after_step: Callable[[], None]) -> bool:
         """Run what is left of an epoch, and say whether training goes on."""
-        state, layer = self.state, self.loss.layer
+        state, layer, n_rows = self.state, self.objective.layer, len(self.objective.train.X)
         batches = self._batches()
-        for rows, share in batches[state.batch :]:
+        for indices in batches[state.batch :]:
             # Shots are seeded by the step, so a resumed run draws those of an unbroken one.
             if layer.shots is not None:
-                layer.seed_shots([state.seed, 1, state.adam.steps])
+                layer.seed_shots([state.seed, 1, state.steps])
             state.batch += 1
-            is_last = state.batch == len(batches)
-            candidate = self._average if is_last else None
-            loss, gradient, held_out_loss = self.loss.evaluate(self._weights, rows, candidate)
-            state.epoch_loss += share * loss
-            if is_last and not self._close_epoch(held_out_loss):
+            rows, is_last = self.objective.train.take(indices), state.batch == len(batches)
+            evaluation, held_out_outputs = self._evaluate(rows, self._average if is_last else None)
+            state.epoch_loss += len(rows.X) / n_rows * evaluation.loss
+            if is_last and not self._close_epoch(held_out_outputs):
                 return False
-            self._step(gradient())
+            if not self._step(evaluation):
+                return False
             after_step()
         return True
 
-    def _batches(self) -> list[tuple[Array | slice, float]]:
-        """This epoch's batches, each with its share of the rows."""
-        n_rows, count = len(self.loss.train.X), self.settings.batches
+    def _batches(self) -> list[Array | slice]:
+        n_rows, count = len(self.objective.train.X), self.settings.batches
         if count == 1:
-            return [(slice(None), 1.0)]
+            return [slice(None)]
         rng = np.random.default_rng([self.state.seed, 0, len(self.state.loss_curve)])
-        order = on_device(rng.permutation(n_rows), self.loss.circuits.torch_device)
-        return [(rows := order[first::count], len(rows) / n_rows) for first in range(count)]
+        order = on_device(rng.permutation(n_rows), self.objective.circuits.torch_device)
+        return [order[first::count] for first in range(count)]
 
-    def _close_epoch(self, held_out_loss: float | None) -> bool:
-        state = self.state
-        state.loss_curve.append(state.epoch_loss)
+    def _evaluate(self, rows: Rows, candidate: Weights | None) -> tuple[Evaluation, Array | None]:
+        known, self._optimizer.next_evaluation = self._optimizer.next_evaluation, None
+        if known is None:
+            return self.objective.evaluate(self._weights, rows, candidate)
+        if self.objective.held_out is None:
+            return known, None
+        return known, self.objective.held_out_outputs(self._average)
+
+    def _close_epoch(self, held_out_outputs: Array | None) -> bool:
+        state, held_out, watched = self.state, self.objective.held_out, self.state.epoch_loss
+        if not math.isfinite(watched):
+            raise ValueError("Training diverged: the loss is not finite. Lower learning_rate.")
+        state.loss_curve.append(watched)
         state.batch, state.epoch_loss = 0, 0.0
-        if held_out_loss is not None:
-            state.validation_curve.append(held_out_loss)
-        watched = state.loss_curve[-1] if held_out_loss is None else held_out_loss
+        if held_out is not None and held_out_outputs is not None:
+            watched, _ = self.objective.loss(held_out_outputs, held_out.y, held_out.weight)
+            state.validation_curve.append(watched)
         has_gained = watched < state.best_loss - _LEAST_GAIN
         state.stale_epochs = 0 if has_gained else state.stale_epochs + 1
         if watched < state.best_loss:
@@ -132,13 +125,10 @@ class Trainer:
         reached = state.loss_curve[-1] < self.settings.threshold
         return not reached and state.stale_epochs < self.settings.patience
 
-    def _step(self, gradient: Weights) -> None:
-        state, settings, step = self.state, self.settings, self.state.adam.steps + 1
-        if settings.alpha:
-            # At full strength at once, it would flatten w before the readout has a use for it.
-            ramp = min(1, step / _PENALTY_RAMP_STEPS)
-            self.loss.add_penalty(gradient, self._weights, ramp * settings.alpha)
-        state.adam.step(state.weights, gradient.flatten(), self._rates)
+    def _step(self, evaluation: Evaluation) -> bool:
+        state, goes_on = self.state, self._optimizer.step(evaluation)
+        state.steps += 1
         # The average forgets its start quickly, so that short runs gain from it too.
-        uptake = max(1 - settings.averaging, 9 / (8 + step))
+        uptake = max(1 - self.settings.averaging, 9 / (8 + state.steps))
         state.average += uptake * (state.weights - state.average)
+        return goes_on

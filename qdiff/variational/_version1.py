@@ -5,7 +5,7 @@ from importlib import import_module
 
 from qdiff._adam import Adam
 from qdiff.storage import Stored, upgrades
-from qdiff.variational._training import TrainingState
+from qdiff.variational._state import TrainingState
 
 _RENAMED = {"_layer": "layer", "_state": "training", "_flat_target": "flat_target"}
 
@@ -14,7 +14,7 @@ _RENAMED = {"_layer": "layer", "_state": "training", "_flat_target": "flat_targe
 def _training_state(state: Stored) -> TrainingState:
     moments = state.pop("momentum"), state.pop("variance")
     # Each fit sets the betas anew.
-    return TrainingState(adam=Adam(*moments, (0.9, 0.99), steps=state.pop("steps")), **state)
+    return TrainingState(adam=Adam(*moments, (0.9, 0.99), steps=state["steps"]), **state)
 
 
 def _estimator(name: str, state: Stored) -> object:

@@ -15,7 +15,7 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from qdiff import QuantumClassifier, QuantumRegressor
-from qdiff.variational import _base
+from qdiff.variational import _fitted
 
 BRIEF = {"n_qubits": 3, "n_layers": 1, "max_iter": 15, "learning_rate": 0.1}
 
@@ -113,7 +113,7 @@ def test_a_new_seed_gives_a_fitted_model_new_shots(table, quick):
 
 
 def test_a_tracker_counts_every_shard(table, quick, monkeypatch):
-    monkeypatch.setattr(_base, "_SHARD_ROWS", 20)
+    monkeypatch.setattr(_fitted, "_SHARD_ROWS", 20)
     model = QuantumRegressor(**quick, shots=10).fit(*table)
     with qml.Tracker(model.qnode_.device) as tracker:
         model.predict(table[0])
@@ -130,7 +130,7 @@ def test_a_feature_that_never_varied_has_no_effect_and_such_a_target_is_exact(ta
 
 @pytest.mark.parametrize("shots", [None, 100])
 def test_predictions_do_not_depend_on_the_workers(table, quick, shots, monkeypatch):
-    monkeypatch.setattr(_base, "_SHARD_ROWS", 20)
+    monkeypatch.setattr(_fitted, "_SHARD_ROWS", 20)
     X, y = table
     model = QuantumRegressor(**quick, shots=shots).fit(X, y)
     X = np.tile(X[:20], (3, 1))

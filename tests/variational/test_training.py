@@ -8,11 +8,12 @@ from sklearn.base import clone
 
 from qdiff import QuantumClassifier, QuantumRegressor
 from qdiff.storage import _checkpoint
-from qdiff.variational import _base, _training
-from qdiff.variational._circuits import Circuits
-from qdiff.variational._data import hold_out
-from qdiff.variational._loss import cross_entropy, squared_error
+from qdiff.variational import _base, _state, _training
+from qdiff.variational._data import Rows, hold_out
 from qdiff.variational._training import Trainer
+from qdiff.variational._uploading import ReuploadingCircuits
+
+OPTIMIZERS = ["lbfgs", "spsa", "natural", "RMSprop"]
 
 
 def test_steps_are_those_of_adam_on_the_documented_loss(table, quick):
@@ -36,37 +37,28 @@ def test_steps_are_those_of_adam_on_the_documented_loss(table, quick):
     np.testing.assert_allclose(model.fit(X, y).loss_curve_, losses, rtol=1e-6)
 
 
-@pytest.mark.parametrize("loss", [squared_error, cross_entropy])
-def test_losses_and_their_gradients_are_those_of_torch(loss):
-    rng = np.random.default_rng(0)
-    outputs = torch.tensor(300 * rng.normal(size=(7, 3)), requires_grad=True)
-    is_labels = loss is cross_entropy
-    targets = rng.integers(3, size=7) if is_labels else rng.normal(size=(7, 3))
-    reference = torch.nn.CrossEntropyLoss() if is_labels else torch.nn.MSELoss()
-    expected = reference(outputs, torch.tensor(targets))
-    value, gradient = loss(outputs.numpy(force=True), targets)
-    assert value == pytest.approx(expected.item())
-    np.testing.assert_allclose(gradient, torch.autograd.grad(expected, outputs)[0], atol=1e-12)
-
-
 @pytest.mark.parametrize("kind", [QuantumRegressor, QuantumClassifier])
-@pytest.mark.parametrize("shots", [None, 100])
-def test_the_code_for_a_gpu_trains_alike_on_cpu_tensors(table, quick, kind, shots, monkeypatch):
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"shots": 100}, {"loss": "squared_error"}, *({"optimizer": name} for name in OPTIMIZERS)],
+    ids=str,
+)
+def test_the_code_for_a_gpu_trains_alike_on_cpu_tensors(table, quick, kind, options, monkeypatch):
     X, y = table[0], np.sign(table[1])
-    expected = kind(**quick, shots=shots).fit(X, y).loss_curve_
+    expected = kind(**quick | options).fit(X, y).loss_curve_
 
-    def run_on_tensors(self, angles, *options, run=Circuits.run):
-        values, pullback = run(self, angles.numpy(), *options)
-        return torch.tensor(values), lambda cotangent: torch.tensor(pullback(cotangent.numpy()))
+    def run_on_tensors(self, arguments, *options, run=ReuploadingCircuits.run):
+        values, pullback = run(self, [arguments[0].numpy()], *options)
+        return torch.tensor(values), lambda table: [*map(torch.tensor, pullback(table.numpy()))]
 
     def as_tensor(array, torch_device):
         # Training names its device by a torch.device, and returns to the CPU by a string.
         return np.asarray(array) if isinstance(torch_device, str) else torch.as_tensor(array)
 
-    monkeypatch.setattr(Circuits, "run", run_on_tensors)
-    for module in _base, _training:
+    monkeypatch.setattr(ReuploadingCircuits, "run", run_on_tensors)
+    for module in _base, _state, _training:
         monkeypatch.setattr(module, "on_device", as_tensor)
-    np.testing.assert_allclose(kind(**quick, shots=shots).fit(X, y).loss_curve_, expected)
+    np.testing.assert_allclose(kind(**quick | options).fit(X, y).loss_curve_, expected)
 
 
 def test_early_stopping_keeps_the_best_epoch(quick):
@@ -74,15 +66,16 @@ def test_early_stopping_keeps_the_best_epoch(quick):
     X, y = rng.normal(size=(60, 8)), rng.normal(size=60)
     model = QuantumRegressor(**quick | {"max_iter": 200}, n_iter_no_change=5, alpha=0).fit(X, y)
     assert model.n_iter_ < 200
-    held = hold_out(y, 0.15, model._state.seed)
-    loss = np.mean((model.predict(X[held]) - y[held]) ** 2) / y.var()
+    _, held = hold_out(Rows(X, y), 0.15, model._state.seed)
+    loss = np.mean((model.predict(held.X) - held.y) ** 2) / y.var()
     assert loss == pytest.approx(min(model.validation_curve_))
     assert loss < model.validation_curve_[-1]
 
 
 def test_every_class_keeps_rows_to_train_on():
     labels = np.repeat([0, 1, 2], [100, 20, 1])
-    assert np.bincount(labels[hold_out(labels, 0.5, seed=0)], minlength=3).tolist() == [50, 10, 0]
+    _, held = hold_out(Rows(labels[:, None], labels), 0.5, seed=0)
+    assert np.bincount(held.y, minlength=3).tolist() == [50, 10, 0]
 
 
 @pytest.mark.parametrize("shots", [None, 100])
@@ -111,7 +104,13 @@ def test_a_warm_start_refuses_another_shape_of_model(table, quick):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"shots": 100}, {"shots": 100, "backend": qml.device("qdiff.batch", seed=0)}]
+    "options",
+    [
+        {},
+        {"shots": 100},
+        {"shots": 100, "backend": qml.device("qdiff.batch", seed=0)},
+        *({"optimizer": name, "max_iter": 9} for name in OPTIMIZERS),
+    ],
 )
 @pytest.mark.parametrize("broken_at", [4, 8])
 def test_an_interrupted_fit_ends_as_an_unbroken_one(
@@ -123,10 +122,10 @@ def test_an_interrupted_fit_ends_as_an_unbroken_one(
     monkeypatch.setattr(_checkpoint, "_WORK_PER_WRITE", 0)
     calls, step = count(1), Trainer._step
 
-    def failing_step(self, gradient):
+    def failing_step(self, evaluation):
         if next(calls) == broken_at:
             raise KeyboardInterrupt
-        step(self, gradient)
+        return step(self, evaluation)
 
     monkeypatch.setattr(Trainer, "_step", failing_step)
     with pytest.raises(KeyboardInterrupt):

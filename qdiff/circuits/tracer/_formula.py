@@ -54,6 +54,8 @@ class Gather:
         if self.run:
             target = gradients[self.run]
             target += cotangent.reshape(target.shape)
+        elif gradients.ndim > 1 and self._is_injective:
+            gradients[self._flat] += cotangent.reshape(len(self._flat), gradients.shape[1])
         elif gradients.ndim > 1:
             targets, matrix = self._scatter
             gradients[targets] += matrix @ cotangent.reshape(len(self._flat), gradients.shape[1])
@@ -73,6 +75,10 @@ class Gather:
         repeated = xp.broadcast_to(shared, (len(self.numbers), len(self._shared)))
         table = xp.concatenate([repeated, framework.take(registers, self._of_own)], 1)
         return framework.take(table, np.argsort(np.concatenate([self._shared, self._own])))
+
+    @cached_property
+    def _is_injective(self) -> bool:
+        return len(np.unique(self._flat)) == len(self._flat)
 
     @cached_property
     def _scatter(self) -> tuple[Integers, csr_array]:

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from omegaconf import DictConfig
 from sklearn.base import BaseEstimator
 
+from qdiff.cli._ansatz import load_function
 from qdiff.cli._dataset import Schema, drop_incomplete
 from qdiff.cli._output import Metrics, Output
 from qdiff.cli._reports import evaluate, write_predictions
@@ -20,7 +22,7 @@ def run(config: DictConfig, output: Output) -> Metrics:
         raise ValueError("Give the saved model as model=FILE, such as a run's model.qdiff.")
     path = Path(str(config.model)).expanduser()
     path = path / "model.qdiff" if path.is_dir() else path
-    model = load(path, **{name: config.backend for name in read_needs(path) if name == "backend"})
+    model = _load(path, config)
     if not hasattr(model, "predict"):
         raise ValueError(
             f"{path} holds a {type(model).__name__}, which does not predict from a table. "
@@ -48,6 +50,20 @@ def run(config: DictConfig, output: Output) -> Metrics:
     y, is_scored = _truth(model, scored, schema), X.index.isin(scored.cells.index)
     predicted = write_predictions(model, X, y, schema, output, is_scored)
     return {"rows": len(X)} | evaluate(y, predicted[is_scored], schema, output)
+
+
+def _load(path: Path, config: DictConfig) -> Any:
+    """The config names any code to run, and the file never does."""
+    needs = read_needs(path)
+    functions = [name for name in needs if name != "backend"]
+    function = load_function(config.ansatz) if functions else None
+    if len(functions) == 1 and function is None:
+        raise ValueError(
+            f"The model in {path} uses {functions[0]}, and a file holds no code. If that is its "
+            f"ansatz, give ansatz._target_=MODULE.{functions[0]}; else use qdiff.load in Python."
+        )
+    backend = {"backend": config.backend} if "backend" in needs else {}
+    return load(path, *[function] if function else [], **backend)
 
 
 def _schema_of(model: BaseEstimator) -> Schema:

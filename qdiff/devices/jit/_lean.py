@@ -4,6 +4,7 @@ On a few qubits, a framework's graph for the arithmetic around the circuit would
 simulating it.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Annotated
 
@@ -86,35 +87,45 @@ class LeanFunction:
 
         return self._read_out(numbers), backward
 
-    @property
-    def maps_rows(self) -> bool:
-        """Whether `map_rows` can run it: it is one row, from |0...0>, with no checks of values."""
-        return not (self.is_batched or self._guards) and self._initial is None
+    def map_rows(self, x: Array, *others: Array) -> tuple[Table, Callable[[Table], list[Array]]]:
+        """The table for each row of `x` as the first argument, if the circuit is for one row.
 
-    def map_rows(self, x: Array, *shared: Array) -> tuple[Table, Callable[[Table], list[Array]]]:
-        """The table for each row of `x` as the first argument, beside the `shared` others.
-
-        Arrays on a GPU stay there if `x` is just the angles.
+        Each of the `others` is shared, or has an axis for the rows too. Arrays on a GPU stay there
+        if `x` is just the angles.
         """
-        formula, n_rows = self._formula, len(x)
+        formula, states, n_rows = self._formula, self._states, len(x)
         first, _ = formula.inputs[0]
-        rows = x.reshape(n_rows, first.stop)
-        if self._angles.run == first and not shared and self._matrix is self._offsets is None:
-            numbers, to_angles = self._run(rows, None)
+        is_direct = self._angles.run == first and not (others or self._guards)
+        if is_direct and self._matrix is self._offsets is self._initial is None:
+            numbers, to_angles = self._run(x.reshape(n_rows, first.stop), None)
             return numbers, lambda cotangent: [to_angles(cotangent)[0].reshape(x.shape)]
 
-        tables = [to_numpy(rows), *(to_numpy(array).reshape(1, -1) for array in shared)]
+        arrays = list(zip((x, *others), formula.inputs, strict=True))
+        tables = [
+            to_numpy(array).reshape(n_rows if array.ndim > len(shape) else 1, math.prod(shape))
+            for array, (_, shape) in arrays
+        ]
         registers = formula.forward_rows(tables, n_rows)
-        numbers, pullback = self._run(like(self._angles.take(registers)[0].T.copy(), x), None)
+        if self._guards and (self._guards != (self._guarded.take(registers) != 0).T).any():
+            raise FailedGuardError
+        initial = self._initial
+        if states is not None:
+            initial = like(states.take(registers).reshape(-1, n_rows).T.astype(complex, "C"), x)
+        numbers, pullback = self._run(like(self._angles.take(registers)[0].T.copy(), x), initial)
 
         def backward(cotangent: Table) -> list[Array]:
             table = to_numpy(cotangent)
-            by_angle = pullback(like(table if self._matrix is None else table @ self._matrix.T, x))
+            by_input = pullback(like(table if self._matrix is None else table @ self._matrix.T, x))
             gradients = np.zeros(registers.shape)
-            self._angles.add(to_numpy(by_angle[0]).T, gradients)
+            self._angles.add(to_numpy(by_input[0]).T, gradients)
+            if states is not None:
+                states.add(to_numpy(by_input[1]).real.T, gradients)
             formula.backward(registers, gradients)
-            sums = [gradients[block].sum(1).reshape(shape) for block, shape in formula.inputs[1:]]
-            return [like(gradient, x) for gradient in (gradients[first].T.reshape(x.shape), *sums)]
+            parts = [
+                gradients[block].T if array.ndim > len(shape) else gradients[block].sum(1)
+                for array, (block, shape) in arrays
+            ]
+            return [like(p.reshape(a.shape), x) for p, (a, _) in zip(parts, arrays, strict=True)]
 
         return like(self._read_out(to_numpy(numbers)), x), backward
 

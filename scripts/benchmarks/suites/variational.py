@@ -23,7 +23,14 @@ from qdiff import QuantumClassifier, QuantumRegressor
 from qdiff.cli.tasks.regression import EXAMPLE
 
 BATCH = 128
-PLAIN = {"early_stopping": False, "alpha": 0, "averaging": 0, "random_state": 0}
+PLAIN = {
+    "tame_tails": False,
+    "clip": False,
+    "early_stopping": False,
+    "alpha": 0,
+    "averaging": 0,
+    "random_state": 0,
+}
 
 
 def untrained(model, X, y):

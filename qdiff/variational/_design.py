@@ -1,0 +1,66 @@
+"""What "auto" stands for: the designs that a fit may try, and how one is chosen."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qdiff._arrays import Array, Floats
+
+
+class Design(NamedTuple):
+    """The settings that the data may decide. Each is a parameter of the estimators."""
+
+    n_qubits: int
+    n_layers: int
+    optimizer: Any
+    penalty: str
+    alpha: float
+    weight_scale: float | str
+    tame_tails: bool
+
+
+class Trial(NamedTuple):
+    """How a design did on the held-out rows."""
+
+    errors: Floats
+    epochs: int
+    validation_curve: list[float]
+
+
+MOST_WIDE_LAYERS = 3  # deeper, a wide circuit is no longer cheap to simulate
+WIDE_EPOCHS = 150
+_MOST_FULL_BATCH_ROWS = 20_000
+_MOST_FEATURES_TO_OSCILLATE = 4  # with more, random high frequencies only memorise the rows
+_MOST_WEIGHTS_A_LAYER = 2048
+_STANDARD_ERRORS = 0.5
+
+
+def narrow_design(n_outputs: int) -> Design:
+    """A circuit that any processor holds. Its penalty finds the few features that matter."""
+    return Design(min(max(4, n_outputs), 8), 3, "adam", "sparse", 0.25, "auto", True)
+
+
+def wide_designs(n_rows: int, n_features: int, n_outputs: int) -> list[Design]:
+    """Shallow circuits with many directions, for smooth, detailed and wavy targets."""
+    directions = min(2 * n_features, _MOST_WEIGHTS_A_LAYER // n_features)
+    n_qubits = min(max(16, directions, 2 * n_outputs), 64)
+    optimizer = "lbfgs" if n_rows <= _MOST_FULL_BATCH_ROWS else "adam"
+    # Each alpha, with the spread of the first angles over the rows.
+    scales = [(15.0, 0.35), (0.2, 0.7)] + [(0.02, 3.0)] * (
+        n_features <= _MOST_FEATURES_TO_OSCILLATE
+    )
+    return [
+        Design(n_qubits, 2, optimizer, "ridge", alpha, spread / n_features**0.5, True)
+        for alpha, spread in scales
+    ]
+
+
+def choose(trials: Sequence[Trial], weight: Array | None) -> int:
+    """The index of the best. A later one must lead by more than chance, since it is larger."""
+    best, shares = 0, 1 if weight is None else np.asarray(weight / weight.mean())
+    for index, trial in enumerate(trials):
+        gains = shares * (trials[best].errors - trial.errors)
+        if gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)):
+            best = index
+    return best
