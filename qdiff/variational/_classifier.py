@@ -88,9 +88,11 @@ class QuantumClassifier(ClassifierMixin, VariationalEstimator):
                 'class_weight must be "balanced" or a dict from labels to weights; '
                 f"got {self.class_weight!r}."
             )
-        if unknown := self.class_weight.keys() - set(self.classes_.tolist()):
+        labels = self.classes_.tolist()
+        # A fold may lack a rare class, but a label beside a class without weight is misspelt.
+        if (unknown := self.class_weight.keys() - labels) and labels - self.class_weight.keys():
             raise ValueError(f"class_weight names {unknown.pop()!r}, which is no label in y.")
-        given = [self.class_weight.get(label, 1) for label in self.classes_.tolist()]
+        given = [self.class_weight.get(label, 1) for label in labels]
         weights = np.array([check_number("Each class_weight", weight) for weight in given])
         if not weights[codes].any():
             raise ValueError("class_weight gives every row a weight of zero.")

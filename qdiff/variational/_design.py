@@ -33,7 +33,6 @@ WIDE_EPOCHS = 150
 _MOST_FULL_BATCH_ROWS = 20_000
 _MOST_FEATURES_TO_OSCILLATE = 4  # with more, random high frequencies only memorise the rows
 _MOST_WEIGHTS_A_LAYER = 2048
-_STANDARD_ERRORS = 0.5
 
 
 def narrow_design(n_outputs: int) -> Design:
@@ -57,10 +56,11 @@ def wide_designs(n_rows: int, n_features: int, n_outputs: int) -> list[Design]:
 
 
 def choose(trials: Sequence[Trial], weight: Array | None) -> int:
-    """The index of the best. A later one must lead by more than chance, since it is larger."""
-    best, shares = 0, 1 if weight is None else np.asarray(weight / weight.mean())
-    for index, trial in enumerate(trials):
-        gains = shares * (trials[best].errors - trial.errors)
-        if gains.mean() > _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)):
-            best = index
-    return best
+    """The index of the best, among the first and those that lead it by a standard error.
+
+    The first is the narrow design, which more backends can run.
+    """
+    shares = 1 if weight is None else np.asarray(weight / weight.mean())
+    gains = shares * np.array([trials[0].errors - trial.errors for trial in trials])
+    means, errors = gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
+    return int(np.argmax(np.where(means > errors, means, 0)))

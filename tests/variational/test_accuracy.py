@@ -48,3 +48,9 @@ def test_two_outputs_are_learnt_from_shots():
     y = np.column_stack([np.sin(2 * X[:, 0]), 100 * X[:, 0] * X[:, 1]])
     model = QuantumRegressor(random_state=0, shots=1000, max_iter=60).fit(X[:200], y[:200])
     assert model.score(X[200:], y[200:]) > 0.9
+
+
+@pytest.mark.slow
+def test_the_first_manuals_regressor_still_moves_to_five_qubits():
+    X, y = datasets.make_friedman1(800, 10, noise=1, random_state=0)
+    assert QuantumRegressor(random_state=0).fit(X[:600], y[:600]).n_qubits_ == 4

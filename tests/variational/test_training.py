@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from qdiff import QuantumClassifier, QuantumRegressor
 from qdiff.storage import _checkpoint
-from qdiff.variational import _base, _state, _training
+from qdiff.variational import _state, _trainable, _training
 from qdiff.variational._data import Rows, hold_out
 from qdiff.variational._training import Trainer
 from qdiff.variational._uploading import ReuploadingCircuits
@@ -56,7 +56,7 @@ def test_the_code_for_a_gpu_trains_alike_on_cpu_tensors(table, quick, kind, opti
         return np.asarray(array) if isinstance(torch_device, str) else torch.as_tensor(array)
 
     monkeypatch.setattr(ReuploadingCircuits, "run", run_on_tensors)
-    for module in _base, _state, _training:
+    for module in _state, _trainable, _training:
         monkeypatch.setattr(module, "on_device", as_tensor)
     np.testing.assert_allclose(kind(**quick | options).fit(X, y).loss_curve_, expected)
 
