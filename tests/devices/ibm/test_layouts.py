@@ -136,9 +136,9 @@ def test_the_noise_of_a_folded_rzz_has_its_pulses(made):
         return qml.probs(wires=[0, 1])
 
     device = qml.device("qdiff.ibm", wires=2, backend=backend, layout=[0, 1], seed=0)
-    measured = qml.QNode(circuit, device, shots=10**6)(0.3)
+    measured = qml.QNode(circuit, device, shots=4 * 10**6)(0.3)
     assert any(gate.name == "RX" and gate.depolarizing for gate in noise.gates)
-    assert_allclose(made[-1].noisy.probabilities([[0.3] * 30])[0], measured, atol=1e-3)
+    assert_allclose(made[-1].noisy.probabilities([[0.3] * 30])[0], measured, atol=6e-4)
 
 
 @pytest.mark.parametrize("density_qubits", [10, 0], ids=["density", "shot by shot"])
