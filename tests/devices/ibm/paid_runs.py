@@ -1,8 +1,13 @@
-"""The runs whose journal version 0.1.0 wrote into ``journal_0_1/``. Never write it anew."""
+"""The runs behind the journals of versions 0.1.0 and 0.2.0. Never write those anew.
+
+``journal_0_1/`` holds `paid_runs`, and ``journal_0_2/`` holds `paid_models` after those.
+"""
 
 import numpy as np
 import pennylane as qml
 import torch
+
+import qdiff
 
 
 def rotations(x):
@@ -39,3 +44,11 @@ def paid_runs():
         *torch.autograd.grad(qnode(layers)(weights), weights),
     ]
     return [np.ravel(result).tolist() for result in results]
+
+
+def paid_models():
+    """Likewise for a kernel, and for a fit that keeps its seed in the journal."""
+    X, on = np.linspace(-1, 1, 12).reshape(3, 4), {"backend": "ibm_mock", "shots": 20}
+    gram = qdiff.FidelityKernel(qdiff.CovariantMap([(0, 1)]), **on)(X)
+    model = qdiff.QuantumRegressor(2, 2, max_iter=2, **on).fit(X, X[:, 0])
+    return [np.ravel(result).tolist() for result in (gram, model.predict(X))]

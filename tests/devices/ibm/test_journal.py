@@ -8,9 +8,9 @@ import numpy as np
 import pennylane as qml
 import pytest
 
-from qdiff.devices.ibm import JobError, _runs, dry_run, ibm_options, restart_seed
+from qdiff.devices.ibm import JobError, _runs, dry_run, ibm_options, list_jobs, restart_seed
 from tests.devices.ibm.cloud import FREE
-from tests.devices.ibm.paid_runs import paid_runs
+from tests.devices.ibm.paid_runs import paid_models, paid_runs
 from tests.devices.ibm.test_faults import KILLED, STATE
 from tests.devices.ibm.test_jobs import ANGLES, VALUES, sample
 
@@ -173,8 +173,15 @@ def test_nothing_is_sent_if_the_journal_cannot_be_written(cloud, rotation):
     assert not cloud.jobs
 
 
-def test_a_journal_of_the_first_release_is_still_read(cloud, crash, finish):
-    kept = Path(__file__).with_name("journal_0_1")
+@pytest.mark.parametrize(
+    ("folder", "runs", "n_jobs"),
+    [("journal_0_1", [paid_runs], 6), ("journal_0_2", [paid_runs, paid_models], 12)],
+    ids=["0.1.0", "0.2.0"],
+)
+def test_the_journal_of_an_earlier_release_is_read_whole(
+    cloud, crash, finish, folder, runs, n_jobs
+):
+    kept = Path(__file__).with_name(folder)
     shutil.copytree(kept / "jobs", "qdiff-jobs")
     # The first job was sent, and its samples are still at IBM.
     job = json.loads((kept / "server" / "job-000").read_text())
@@ -183,11 +190,13 @@ def test_a_journal_of_the_first_release_is_still_read(cloud, crash, finish):
         state.jobs.append(job | {"arrived": 0, "start": 0, "end": 0, "billed": 3})
     (first,) = (path for path in Path("qdiff-jobs").glob("*.json") if "job-000" in path.read_text())
     first.with_suffix(".npz").unlink()
+    assert sorted(job.state for job in list_jobs()) == ["done"] + ["fetched"] * (n_jobs - 1)
     expected = json.loads((kept / "results.json").read_text())
     for ending in crash, finish:
-        assert np.allclose(np.concatenate(paid_runs()), np.concatenate(expected))
+        results = [result for run in runs for result in run()]
+        assert np.allclose(np.concatenate(results), np.concatenate(expected))
         ending()
-    assert len(cloud.jobs) == 1 and len(list(Path("qdiff-jobs").glob("*.npz"))) == 6
+    assert len(cloud.jobs) == 1 and len(list(Path("qdiff-jobs").glob("*.npz"))) == n_jobs
     assert not qml.device("qdiff.ibm", backend="ibm_mock").shifts_every_gate
 
 
