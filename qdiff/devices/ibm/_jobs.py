@@ -25,7 +25,8 @@ MAX_INSTRUCTIONS = 26_800_000
 MAX_SECONDS = 3 * 3600
 # The lowest limit that IBM has published.
 MAX_PAYLOAD_BYTES = 50_000_000
-# Upper bounds on the encoded sizes.
+# Upper bounds on the encoded sizes. They also keep a circuit to 250,000 gates, and so far below
+# IBM's limits for one, of which the lowest is 5 million two-qubit gates.
 _BYTES_PER_ANGLE = 12
 _BYTES_PER_GATE = 200
 

@@ -19,7 +19,8 @@ from qdiff.devices.ibm._options import Options, check_tags
 from qdiff.devices.ibm._transpile import Transpiled
 
 _USUAL_REP_DELAY = 250e-6
-# The control system's instructions for each gate, as IBM counts them against a job's limit.
+# The control system's instructions for each gate, from IBM's guide "Job limits". It gives 5 for
+# CX, CZ and ECR, and nothing for the fractional gates, which count as those.
 _INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17}
 _OTHER_GATE, _INITIALISATION = 5, 50
 

@@ -32,8 +32,9 @@ from qdiff.devices.ibm._journal import Entry, JobError, Results
 from qdiff.devices.ibm._options import Options
 from qdiff.devices.ibm._session import Mode
 
-# IBM's codes for a job that is at fault itself, and so would fail again.
-_INVALID_JOB = re.compile(r"Error code (100[2357]|15\d\d)\b")
+# IBM's codes for a job that would fail again: it is invalid (1002, 3211), does not transpile
+# (1003), has gates that the processor lacks (1005, 1517), or names no processor (1007).
+_INVALID_JOB = re.compile(r"Error code (1002|1003|1005|1007|1517|3211)\b")
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ import pytest
 from requests import ConnectionError as Dropped
 
 from qdiff.devices.ibm import JobError, ibm_options
+from tests.devices.ibm.cloud import ENDINGS
 from tests.devices.ibm.test_jobs import ANGLES, VALUES
 
 POST, STATE, RESULTS = "POST /jobs", r"GET /jobs/[^/]+", "GET .*/results"
@@ -98,6 +99,18 @@ def test_a_failure_that_the_user_caused_is_not_repeated(cloud, rotation, fate, m
         rotation()(ANGLES)
     assert len(cloud.jobs) == 1
     assert np.allclose(rotation(budget=100)(ANGLES), VALUES)
+
+
+@pytest.mark.filterwarnings("ignore:Job")
+@pytest.mark.parametrize(("code", "n_jobs"), [(1002, 1), (3211, 1), (1500, 2)])
+def test_ibms_code_tells_an_invalid_job_from_an_unknown_error(
+    cloud, rotation, monkeypatch, code, n_jobs
+):
+    monkeypatch.setitem(ENDINGS["fault"], "reason_code", code)
+    cloud.fates = {0: "fault"}
+    with suppress(JobError):
+        rotation()(0.0)
+    assert len(cloud.jobs) == n_jobs
 
 
 @pytest.mark.filterwarnings("ignore:Job")
