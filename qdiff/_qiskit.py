@@ -3,11 +3,16 @@
 It reads private attributes of both: see ``tests/devices/ibm/test_upstream.py``.
 """
 
+from collections import ChainMap
 from typing import Any
 
 from qdiff._arrays import is_instance
 
 _FREE_PRICING = ("free", "trial")
+
+# The options of each open `ibm_options` block, with the process that opened it. They hold for all
+# threads: one that missed a block would spend past its budget.
+open_blocks: list[tuple[int, dict[str, Any]]] = []
 
 
 class ProcessorName(str):
@@ -18,6 +23,11 @@ class ProcessorName(str):
 
 class NameFromFile(str):
     """A processor's name that a model file gave, and not the user. No device takes it."""
+
+
+def block_options() -> ChainMap[str, Any]:
+    """Each option as the innermost `ibm_options` block that sets it has it."""
+    return ChainMap(*(given for _, given in reversed(open_blocks)))
 
 
 def is_real(backend: object) -> bool:
@@ -70,6 +80,12 @@ def is_plugin_device(device: Any) -> bool:
         is_aer = type(inner).__module__ == "pennylane_qiskit.aer"
         return is_aer and not inner._is_state_backend and not hasattr(device, "original_device")
     return type(device).__module__ == "pennylane_qiskit.remote"
+
+
+def pays_by_itself(device: Any) -> bool:
+    """Whether it is a transformed or subclassed ``qiskit.remote`` device on a real processor."""
+    is_remote = is_instance(device, "pennylane_qiskit.qiskit_device", "QiskitDevice")
+    return is_remote and is_real(device.backend) and not is_plugin_device(device)
 
 
 def plugin_options(device: Any) -> dict[str, Any]:

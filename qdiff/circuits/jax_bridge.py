@@ -4,6 +4,7 @@ A `Derivative` is a primitive of its own, since `custom_vjp` has no forward mode
 would need the whole Jacobian for a gradient. Compiled code calls it back on the host.
 """
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from types import ModuleType
@@ -18,6 +19,8 @@ from jax.interpreters import ad, batching, mlir
 from qdiff._arrays import Array, Integers
 from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.derivatives import Derivative
+
+_IMPORTED_BY = os.getpid()
 
 
 class Jax(Framework):
@@ -35,6 +38,15 @@ class Jax(Framework):
 
     def apply(self, derivative: Derivative, arrays: Sequence[Array]) -> Sequence[Array]:
         return _apply(derivative, arrays)
+
+
+def wait_for_compiled_code() -> None:
+    """Let all that JAX has queued finish, also where its result was dropped."""
+    if os.getpid() != _IMPORTED_BY:  # a fork lacks JAX's threads, and would wait for ever
+        return
+    with jax.ensure_compile_time_eval():
+        # A device runs its computations in order, so these end last.
+        jax.block_until_ready([jnp.zeros((), device=each) + 1 for each in jax.local_devices()])
 
 
 _primitive = Primitive("qdiff_circuits")

@@ -24,10 +24,8 @@ def run_task(name: str, config: DictConfig, folder: Path) -> Metrics:
     task, output = import_module(f"qdiff.cli.tasks.{name}"), Output(folder)
     options: Any = OmegaConf.to_container(config.ibm, resolve=True)
     check_choice("ibm.dry_run", options["dry_run"], (True, False))
-    if config.backend == "qdiff.trajectory" or config.device_noise is not None:
-        config = _with_noisy_device(config)
-    if config.backend == "auto" and not options["dry_run"] and name != "jobs":
-        metrics = task.run(config, output)
+    if config.backend == "auto" and not any(options.values()) and name != "jobs":
+        metrics = task.run(_with_noisy_device(config), output)
     else:
         metrics = _run_with_ibm_options(task, config, output, options)
     output.metrics(metrics)
@@ -35,7 +33,9 @@ def run_task(name: str, config: DictConfig, folder: Path) -> Metrics:
 
 
 def _with_noisy_device(config: DictConfig) -> DictConfig:
-    """A copy of the config whose backend is the simulator itself, with its noise."""
+    """A copy of the config whose backend is the simulator itself, if that has a noise."""
+    if config.backend != "qdiff.trajectory" and config.device_noise is None:
+        return config
     values: Any = OmegaConf.to_container(config, resolve=True)
     given = values["device_noise"]
     if config.backend not in _NOISY_SIMULATORS or not isinstance(given, str | dict):
@@ -65,6 +65,7 @@ def _run_with_ibm_options(
 
     dry_run = options.pop("dry_run")
     with ibm.ibm_options(**options, progress=config.progress):
+        config = _with_noisy_device(config)
         if not dry_run:
             return task.run(config, output)
         # A dry run's circuits are answered at random, so what the task makes of them is dropped.

@@ -9,6 +9,7 @@ from pennylane.tape import QuantumScript
 from pennylane.typing import PostprocessingFn
 
 from qdiff._limits import check_shots, require_memory
+from qdiff._qiskit import pays_by_itself
 from qdiff._seeding import Seed, make_rng
 from qdiff._traits import is_processor, traits_of
 from qdiff.devices.auto import AutoDevice
@@ -52,6 +53,12 @@ def make_device(
     >>> make_device("auto", wires=4).name
     'qdiff.batch'
     """
+    if pays_by_itself(backend):
+        raise ValueError(
+            "A transformed or subclassed qiskit.remote device would send jobs past any budget and "
+            "dry run. Transform qml.device('qdiff.ibm', backend=the_plain_device) instead, or give "
+            "the device's Qiskit backend."
+        )
     if isinstance(backend, Device | LegacyDevice) and not is_processor(backend):
         return backend
     seed = make_rng(random_state)

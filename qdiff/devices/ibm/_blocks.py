@@ -1,7 +1,7 @@
 """The blocks that set options for the devices inside models, and what is in force within them."""
 
 import os
-from collections import ChainMap
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,6 +10,7 @@ import joblib
 from joblib import parallel_config
 
 from qdiff._fitting import attempt, provisional_fits
+from qdiff._qiskit import block_options, open_blocks
 from qdiff._seeding import Seed
 from qdiff._traits import is_processor, traits_of
 from qdiff.devices.ibm._budget import (
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 
 # Process-wide rather than per thread: a worker thread that missed a dry run would spend money.
-_blocks: list[tuple[int, dict[str, Any]]] = []  # with the process that opened each
 _dry_runs: list[Cost] = []
 # What real processors fall back on. Models make devices as they go, so it spans the process.
 _default_ledger = Ledger(DEFAULT_BUDGET)
@@ -118,7 +118,7 @@ def ibm_options(
             options["budget"] = SharedLedger(folder, options["budget"].seconds)
         if "session" in options:
             stack.callback(options["session"].close)
-        stack.enter_context(_pushed(_blocks, (os.getpid(), options)))
+        stack.enter_context(_pushed(open_blocks, (os.getpid(), options)))
         yield
     # A worker is stopped without an ending of its own, so its block stands for its script.
     if is_worker() and not _own_blocks():
@@ -181,9 +181,12 @@ def restart_seed(random_state: Seed, backend: object, *data: object) -> Seed:
     >>> restart_seed(7, "ibm_fez"), restart_seed(None, "auto")
     (7, None)
     """
-    is_ibm = is_processor(backend) or hasattr(backend, "own_options")
-    if random_state is not None or not is_ibm or is_dry_run():
+    if random_state is not None or is_dry_run():
         return random_state
+    if not (is_processor(backend) or hasattr(backend, "own_options")):
+        # A mitigated device runs its circuits on a backend of its own.
+        inner = getattr(backend, "backend", None)
+        return None if inner is None else restart_seed(None, inner, *data)
     options = options_in_force(getattr(backend, "own_options", {}))
     folder = options.journal(traits_of(backend).costs_money)
     return run_in(folder).seed(joblib.hash(data)[:24]) if folder else None
@@ -213,7 +216,7 @@ def check_may_spend() -> None:
 
 def options_in_force(own: Mapping[str, Any]) -> Options:
     """Every option for a device: its ``own``, else the innermost block's, else the default."""
-    return Options(**ChainMap(dict(own), *(given for _, given in reversed(_blocks))))
+    return Options(**block_options().new_child(dict(own)))
 
 
 def budget_in_force(own: Mapping[str, Any], is_real: bool) -> Budget:
@@ -225,13 +228,24 @@ def budget_in_force(own: Mapping[str, Any], is_real: bool) -> Budget:
 
 def _own_blocks() -> list[dict[str, Any]]:
     """A forked process inherits its parent's blocks, and reaches their budgets as any child."""
-    return [given for process, given in _blocks if process == os.getpid()]
+    return [given for process, given in open_blocks if process == os.getpid()]
 
 
 @contextmanager
 def _pushed(stack: list[Item], item: Item) -> Iterator[None]:
+    """``item`` is in force for the circuits that the block asks for, and for no others."""
+    _wait_for_jax()
     stack.append(item)
     try:
-        yield
+        try:
+            yield
+        finally:
+            _wait_for_jax()
     finally:
         stack[:] = [other for other in stack if other is not item]
+
+
+def _wait_for_jax() -> None:
+    """A compiled function may return before its circuits run, and so outlast its block."""
+    if bridge := sys.modules.get("qdiff.circuits.jax_bridge"):
+        bridge.wait_for_compiled_code()

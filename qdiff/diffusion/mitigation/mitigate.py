@@ -13,10 +13,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import shuffle
 
+from qdiff._fitting import attempt
 from qdiff._limits import check_choice
 from qdiff._parallel import blocks
 from qdiff._seeding import Seed, make_rng
 from qdiff.devices import Backend, RowDevice
+from qdiff.devices.ibm import restart_seed
 from qdiff.diffusion.mitigation.backend import NoisyDevice, TooWideError, noisy_device
 from qdiff.diffusion.mitigation.device import MitigatedDevice
 from qdiff.diffusion.mitigation.expval.device import MitigatedExpvalDevice
@@ -35,6 +37,7 @@ _ENOUGH_CIRCUITS = 4096
 _ENOUGH_EXAMPLES = 64  # for expectations, whose model needs no more than its known circuits
 
 
+@attempt()
 def mitigate(
     target: Target,
     examples: ArrayLike,
@@ -122,6 +125,9 @@ def mitigate(
     schedule = schedule_of(options.get("iterations", ITERATIONS), options.get("progress", True))
     recorder = RequestRecorder(device)
     _run_examples(target, recorder, examples, fixed or {}, _ENOUGH_EXAMPLES)
+    if random_state is None:  # a broken run must choose the known circuits that it has paid for
+        angles = [request.angles for request in recorder.requests.values()]
+        rng = make_rng(restart_seed(None, device, angles))
     recipes = plan_and_learn(recorder, method, allowance, schedule, rng)
     return _with_backend(target, MitigatedExpvalDevice(backend, method, recipes, rng, placement))
 

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import TYPE_CHECKING
 
-from qdiff._qiskit import explained, is_plugin_device, may_pay, plugin_backend
+from qdiff._qiskit import block_options, explained, is_plugin_device, may_pay, plugin_backend
 
 if TYPE_CHECKING:
     from qiskit.providers import BackendV2
@@ -21,7 +21,8 @@ def find_backend(
     """The ``BackendV2`` called ``"fake_…"``, ``"ibm_…"`` or ``"least_busy"``, or that is given.
 
     ``"least_busy"`` has at least ``min_qubits``, and is on no paid instance unless that was chosen.
-    The keywords are those of `ibm_options`, and matter only for a real processor's name.
+    The keywords are those of `ibm_options`, and matter only for a real processor's name. An open
+    block's ``account`` and ``instance`` are the defaults.
 
     Examples
     --------
@@ -39,7 +40,9 @@ def find_backend(
     if backend.startswith("fake_"):
         return _fake(backend)
     if backend.startswith("ibm_") or backend == "least_busy":
-        return _processor(sign_in(account, instance), backend, min_qubits, fractional_gates)
+        chosen = block_options()
+        service = sign_in(account or chosen.get("account"), instance or chosen.get("instance"))
+        return _processor(service, backend, min_qubits, fractional_gates)
     raise ValueError(
         f"Unknown IBM backend {backend!r}. Use 'fake_manila' or another fake, the name of a "
         "processor such as 'ibm_fez', or 'least_busy'."

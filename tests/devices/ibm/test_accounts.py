@@ -8,6 +8,7 @@ import pytest
 from qiskit_ibm_runtime import QiskitRuntimeService
 from qiskit_ibm_runtime.api.rest.base import RestAdapterBase
 
+import qdiff
 from qdiff.devices.ibm import BudgetError, JobError, Quota, ibm_options, list_jobs, quotas
 from tests.cli.conftest import command, refused, run_task  # noqa: F401
 from tests.devices.ibm.cloud import FREE, INSTANCES, PAID, save_account
@@ -54,6 +55,25 @@ def test_each_way_to_choose_a_paid_instance(cloud, rotation):
     cloud.instances = INSTANCES[:1]
     rotation()(0.0)
     assert payers(cloud) == [("ibm_premium", PAID)] + [("ibm_mock", PAID)] * 4
+
+
+def test_edges_and_calibrations_come_from_the_account_and_instance_of_the_block(cloud, run_task):  # noqa: F811
+    save_account(name="work")
+    save_account(instance=FREE)
+    uses = [
+        lambda: qdiff.CovariantMap.from_backend("ibm_premium", n_wires=3),
+        lambda: qdiff.ReuploadingLayer(1, 3, 1, edges="ibm_premium"),
+        lambda: qdiff.Noise.from_backend("ibm_premium"),
+    ]
+    for use in uses:
+        with pytest.raises(ValueError, match="has no backend 'ibm_premium'"):
+            use()
+        for chosen in {"account": "work"}, {"instance": "lab"}:
+            with ibm_options(**chosen), ibm_options(budget=5):
+                use()
+    noisy = "backend=qdiff.trajectory", "device_noise=ibm_premium"
+    run_task("task=jobs", *noisy, "ibm.account=work")
+    run_task("task=regression", "epochs=1", "edges=ibm_premium", "ibm.account=work")
 
 
 def test_a_backends_object_cannot_be_moved_to_another_instance(cloud, rotation):

@@ -146,3 +146,18 @@ def test_clones_of_a_model_share_their_devices_budget():
     clone(model).fit([[0], [1]], [0, 1])
     with pytest.raises(BudgetError):
         clone(model).fit([[0], [1]], [0, 1])
+
+
+def test_compiled_jax_code_does_not_outlast_a_block_or_fall_into_one(cloud, rotation):
+    jax = pytest.importorskip("jax")
+    circuit, matrix = rotation(), jax.numpy.zeros((400, 400))
+    # JAX returns at once from a function whose argument is still being computed.
+    slow = jax.jit(lambda m: jax.lax.fori_loop(0, 10, lambda _, a: jax.numpy.tanh(a @ a), m)[0, 0])
+    compiled = jax.jit(circuit)
+    before = [compiled(slow(matrix)) for _ in range(2)]
+    with dry_run() as cost:
+        compiled(slow(matrix))
+    with ibm_options(tags=["mine"]):
+        after = compiled(slow(matrix))
+    assert [*before, after] == [1, 1, 1] and cost.jobs == 1
+    assert ["mine" in job["tags"] for job in cloud.jobs] == [False, False, True]

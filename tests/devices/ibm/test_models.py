@@ -17,6 +17,7 @@ import qdiff
 from qdiff.bayes import Node
 from qdiff.devices import make_device
 from qdiff.devices.ibm import BudgetError, dry_run, find_backend, ibm_options
+from qdiff.diffusion.mitigation.expval import planning
 from qdiff.storage import Checkpoint
 from tests.cli.conftest import command, refused, run_task  # noqa: F401
 from tests.devices.ibm.cloud import PAID, TOKEN
@@ -151,6 +152,30 @@ def test_a_mitigated_model_stays_where_it_was_trained(cloud, method):
         qdiff.load("model.qdiff").predict(X)
     qdiff.load("model.qdiff", backend="ibm_mock").predict(X)
     assert len(places(cloud.jobs)) == 1
+
+
+@pytest.mark.parametrize("is_new_process", [False, True])
+def test_an_unseeded_mitigation_that_breaks_does_not_pay_twice(
+    cloud, crash, monkeypatch, is_new_process
+):
+    kernel = qdiff.ProjectedKernel(qdiff.CovariantMap([(0, 1)]), backend="ibm_mock", shots=10)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(planning, "learn", lambda *_: 1 / 0)
+        qdiff.mitigate(kernel, X, method="clifford")
+    paid = len(cloud.jobs)
+    if is_new_process:
+        crash()
+    qdiff.mitigate(kernel, X, method="clifford")
+    assert len(cloud.jobs) == paid > 0
+
+
+def test_an_unseeded_fit_of_a_mitigated_model_does_not_pay_twice(cloud, crash):
+    model = ESTIMATORS["regressor"](max_iter=1).fit(X, y).set_params(backend="ibm_mock")
+    qdiff.mitigate(model, X, method="readout").fit(X, y)
+    paid = len(cloud.jobs)
+    crash()
+    qdiff.mitigate(model, X, method="readout").fit(X, y)
+    assert len(cloud.jobs) == paid > 0
 
 
 def test_a_solver_predicts_where_its_kernel_was_trained(cloud):

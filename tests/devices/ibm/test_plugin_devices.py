@@ -119,6 +119,22 @@ def test_exact_and_transformed_devices_run_in_their_own_way():
         assert make_device(device, 1) is device
 
 
+def test_a_remote_device_that_would_pay_by_itself_is_refused(cloud, remote):
+    class Own(type(remote())):
+        pass
+
+    for device in qml.transforms.merge_rotations(remote()), Own(2, remote().backend):
+        for use in MODELS.values():
+            with dry_run(), pytest.raises(ValueError, match="past any budget and dry run"):
+                use(backend=device, shots=10)
+    ours = qml.transforms.merge_rotations(qml.device("qdiff.ibm", backend=remote()))
+    with dry_run() as cost:
+        MODELS["kernel"](backend=ours, shots=10)
+    with ibm_options(budget=1), pytest.raises(BudgetError):
+        MODELS["kernel"](backend=ours, shots=10)
+    assert cost.jobs == 1 and not cloud.jobs
+
+
 def test_options_of_the_transpiler_that_are_not_used_are_named(remote):
     with pytest.warns(UserWarning, match=r"ignores \['routing_method'\]"):
         make_device(remote(routing_method="basic"), 2)
