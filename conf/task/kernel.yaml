@@ -5,13 +5,15 @@
 defaults:
   - /data: table
 
+kernel: fidelity  # or projected: three circuits a row
+gamma: auto  # of the projected kernel
 # covariant, table or zz. auto is covariant for the coset task or if edges are given, else table.
 feature_map: auto
 edges: null  # such as [[0,1],[1,2]], or a backend's name; null is a tree on 7 wires, or a chain of n_qubits
 n_qubits: null  # of the map, or of the part of a backend's graph to use
 theta: null  # where alignment starts; null takes the map's default, 0.1 for covariant
 align: svc  # or target, or null
-C: 1.0
+C: auto  # or a number; auto is chosen by cross-validation on the training rows
 class_weight: null  # or balanced
 gradient: auto  # or exact, parameter-shift, spsa
 max_iter: 20

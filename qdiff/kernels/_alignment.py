@@ -72,7 +72,7 @@ class AlignmentLoss:
         if self.gradient == "parameter-shift":
             kernel = kernel._by_parameter_shift()
         # The dual loss depends on the entries among support vectors alone.
-        (rows,) = np.nonzero(cotangent.any(axis=1))
+        (rows,) = np.nonzero(cotangent.any(axis=1) | kernel.couples_rows)
         gradient = _backward(kernel, self.X[rows], theta, cotangent[np.ix_(rows, rows)])
         return value, gradient + self.rigidity * shift
 
@@ -82,8 +82,8 @@ def choose_gradient(asked: str, kernel: BaseKernel, X: Floats, theta: Floats) ->
     exact = kernel._has_exact_gradient()
     if asked == "exact" and not exact:
         raise ValueError(
-            "gradient='exact' needs qdiff.batch or default.qubit, and shots=None. "
-            "Use 'parameter-shift' or 'spsa'."
+            "gradient='exact' needs shots=None, and a simulator such as qdiff.batch or "
+            "default.qubit. Use 'parameter-shift' or 'spsa'."
         )
     if asked == "spsa" or (asked == "auto" and not exact):
         return "spsa"

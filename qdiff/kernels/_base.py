@@ -34,6 +34,8 @@ class BaseKernel(Storable, TunableKernel):
     dtype: str
     random_state: Seed
 
+    #: Whether an entry depends on more rows than its own two.
+    couples_rows = False
     _schema = schema(
         *("feature_map", "backend", "shots", "torch_device", "dtype", "theta_bounds"),
         "random_state",

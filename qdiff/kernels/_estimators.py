@@ -1,4 +1,4 @@
-"""scikit-learn estimators on trainable fidelity kernels."""
+"""scikit-learn estimators on trainable quantum kernels."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -16,17 +16,17 @@ from qdiff._arrays import Floats
 from qdiff._fitting import all_or_nothing
 from qdiff._limits import check_number
 from qdiff._scaling import ScaleFreeRegressor, check_range, moments
-from qdiff.kernels._machine import KernelMachine
 from qdiff.kernels._problems import SOLVER_TOLERANCE, Classification, Regression
 from qdiff.kernels._rows import merge_rows
+from qdiff.kernels._training import TrainableMachine
 from qdiff.storage import schema
 
 MAX_CLASSES = 100
 
 
 @dataclass(eq=False, repr=False)
-class QuantumSVC(ClassifierMixin, KernelMachine):
-    """A support vector classifier whose fidelity kernel is trained too.
+class QuantumSVC(ClassifierMixin, TrainableMachine):
+    """A support vector classifier whose quantum kernel is trained too.
 
     Alignment minimises over θ the optimum of the dual, Σ αᵢ − ½ Σ αᵢαⱼyᵢyⱼ K(xᵢ, xⱼ), as in
     Glick et al., arXiv:2105.03406.
@@ -35,12 +35,19 @@ class QuantumSVC(ClassifierMixin, KernelMachine):
     ----------
     feature_map : CovariantMap, ZZMap, TableMap or FeatureMap, optional
         By default a :class:`TableMap`. It is left as it is; the trained one is ``feature_map_``.
-    C : float, default=1.0
-        The penalty on errors, as in ``sklearn.svm.SVC``.
+    C : float or "auto", default="auto"
+        The penalty on errors, as in ``sklearn.svm.SVC``. By default it is 1 during alignment, and
+        is then chosen from 1/4 to 4,096 by cross-validation, together with the kernel's width.
+        That runs no more circuits on a processor. With fewer than 25 rows it stays 1.
     align : {"svc", "target", None}, default="svc"
         Train θ by the SVM's dual loss, by centred target alignment, or not at all.
     class_weight : dict or "balanced", optional
         Multiplies C for each class.
+    kernel : {"fidelity", "projected"}, default="fidelity"
+        :class:`FidelityKernel` or :class:`ProjectedKernel`. The latter ignores ``power``,
+        ``diagonal`` and ``tolerance``, and by default gives a :class:`TableMap` a wire a feature.
+    gamma : float or "auto", default="auto"
+        The projected kernel's γ. By default it is chosen with C.
     gradient : {"auto", "exact", "parameter-shift", "spsa"}, default="auto"
         By default exact on qdiff.batch and default.qubit without shots, if torch can differentiate
         the map; and otherwise SPSA, which takes two matrices a step.
@@ -55,9 +62,11 @@ class QuantumSVC(ClassifierMixin, KernelMachine):
         The most rows that alignment uses: by default 512 with exact gradients, else 64. The final
         machine is fitted to all rows.
     scale : bool or "auto", default="auto"
-        Standardise the features; by default, only for a :class:`TableMap`.
+        Standardise the features. By default that is done only for a :class:`TableMap`, and heavy
+        tails are first made normal if that helps in cross-validation.
     power : float or "auto", default="auto"
-        The solver sees K to this power. By default it is 1, unless nine rows in ten have no
+        The solver sees K to this power. By default it is chosen with the bandwidth of a
+        :class:`TableMap` that has none. Otherwise it is 1, unless nine rows in ten have no
         fidelity above 0.1 with another, as on many wires; then it takes the median of those to 0.5.
         Where the result is indefinite, the solver sees its positive semidefinite part.
     backend, shots, diagonal, tolerance, n_jobs, torch_device, dtype
@@ -72,20 +81,24 @@ class QuantumSVC(ClassifierMixin, KernelMachine):
     theta_ : float or ndarray
         The trained parameters.
     feature_map_ : feature map
-        A copy of the map that holds ``theta_``.
+        A copy of the map that holds ``theta_``, and any bandwidth that was chosen.
     loss_curve_ : list of float
         The loss at the map's own θ, at the best start if there are several, and at each step.
     classes_ : ndarray of shape (n_classes,)
     support_ : ndarray of shape (n_support,)
         Where the support vectors stand in the training data. Equal rows count as one.
     support_vectors_ : ndarray of shape (n_support, n_features)
-        After scaling, which is ``(X - mean_) / scale_``, and a :class:`TableMap`'s clipping.
+        As :meth:`scaled` gives them.
+    support_features_ : ndarray of shape (n_support, 3 * n_wires) or None
+        Their expectations, for a projected kernel. Prediction then runs the new rows alone.
     dual_coef_ : ndarray of shape (n_classes * (n_classes - 1) / 2, n_support)
         With ``intercept_``, one machine for each pair of classes, positive for the later one.
     gram_ : ndarray or None
         The training matrix, if it was measured: one row for each distinct training row, in order.
-    power_ : float
-        The power of K that the solver saw.
+    C_, power_ : float
+        The penalty, and the power of K that the solver saw.
+    gamma_ : float or None
+        The γ of a projected kernel.
 
     Examples
     --------
@@ -98,7 +111,7 @@ class QuantumSVC(ClassifierMixin, KernelMachine):
     _: KW_ONLY
     class_weight: Mapping[Hashable, float] | str | None = None
 
-    _schema = KernelMachine._schema | schema("class_weight", "classes_")
+    _schema = TrainableMachine._schema | schema("class_weight", "classes_")
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -115,7 +128,7 @@ class QuantumSVC(ClassifierMixin, KernelMachine):
         )
         for factor in factors:
             check_number("Each class_weight", factor, open_low=True)
-        problem = Classification(labels, counts * factors[labels], self.C)
+        problem = Classification(labels, counts * factors[labels], self._first_C())
         self._fit(rows[origins], origins, counts, problem)
         self.classes_ = classes
         return self
@@ -142,8 +155,8 @@ class QuantumSVC(ClassifierMixin, KernelMachine):
 
 
 @dataclass(eq=False, repr=False)
-class QuantumSVR(ScaleFreeRegressor, KernelMachine):
-    """Support vector regression whose fidelity kernel is trained too.
+class QuantumSVR(ScaleFreeRegressor, TrainableMachine):
+    """Support vector regression whose quantum kernel is trained too.
 
     It predicts Σ βᵢ K(xᵢ, x) + b, and aligns θ as :class:`QuantumSVC` does.
 
@@ -156,14 +169,16 @@ class QuantumSVR(ScaleFreeRegressor, KernelMachine):
     epsilon : float, default=0.1
         Errors up to this size cost nothing. Where the features are standardised the target is
         too, and ``epsilon`` and ``C`` are in units of its standard deviation.
-    gradient, max_iter, n_starts, learning_rate, subsample, scale, power
+    kernel, gamma, gradient, max_iter, n_starts, learning_rate, subsample, scale, power
         As in :class:`QuantumSVC`.
     backend, shots, diagonal, tolerance, n_jobs, torch_device, dtype, random_state, checkpoint_dir
         As in :class:`QuantumSVC`.
 
     Attributes
     ----------
-    theta_, feature_map_, loss_curve_, support_, support_vectors_, dual_coef_, intercept_, power_
+    theta_, feature_map_, loss_curve_, support_, support_vectors_, dual_coef_, intercept_
+        As in :class:`QuantumSVC`.
+    C_, power_, gamma_, support_features_
         As in :class:`QuantumSVC`.
 
     Examples
@@ -177,7 +192,7 @@ class QuantumSVR(ScaleFreeRegressor, KernelMachine):
     _: KW_ONLY
     epsilon: float = 0.1
 
-    _schema = KernelMachine._schema | schema("epsilon")
+    _schema = TrainableMachine._schema | schema("epsilon")
 
     @all_or_nothing
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
@@ -187,10 +202,10 @@ class QuantumSVR(ScaleFreeRegressor, KernelMachine):
         targets = values[origins].astype(float)
         mean, spread = moments(targets, "y", counts) if self._scales() else (0.0, 1.0)
         epsilon = check_number("epsilon", self.epsilon)
-        problem = Regression((targets - mean) / spread, counts, self.C, epsilon)
+        problem = Regression((targets - mean) / spread, counts, self._first_C(), epsilon)
         if not self._scales():
             # A prediction is within C a row of the intercept, which need not reach an outlier.
-            most = max(1e6, check_number("C", self.C, open_low=True) * counts.sum())
+            most = max(1e6, problem.C * counts.sum())
             check_range(np.quantile(targets, [0.25, 0.75]), "y", "set scale=True", 0, most)
             check_range(targets, "y", "set scale=True", SOLVER_TOLERANCE, np.inf)
         self._fit(rows[origins], origins, counts, problem)

@@ -48,9 +48,9 @@ class BaseMap(Storable, BaseEstimator, ABC):
         """Up to ``count`` further values of θ that alignment should try before it descends."""
         return []
 
-    def reach(self, n_features: int) -> Floats | float:
-        """How far from 0 each standardised feature can go before its rotation turns back."""
-        return np.inf
+    def clip(self, X: Floats) -> Floats:
+        """Keep an outlier of standardised rows from coming full circle, to look like the mean."""
+        return X
 
     def is_differentiable(self, x: Array, theta: Array) -> bool:
         """Whether torch's gradients, by those of the rows and θ that need one, are right."""

@@ -22,6 +22,11 @@ def choose_power(gram: Floats, X: Floats) -> float:
     return float(np.log(_RAISED) / np.log(typical)) if concentrated else 1.0
 
 
+def to_power(gram: Floats, power: float) -> Floats:
+    """Raise each entry to ``power``, in place."""
+    return gram if power == 1 else np.power(gram.clip(0, None, out=gram), power, out=gram)
+
+
 def positive_part(gram: Floats) -> Floats | None:
     """W such that, with k(x) a row of ``gram``, k(x) W Wᵀ k(y)ᵀ is its semidefinite part.
 

@@ -1,17 +1,26 @@
 """The learning problems, as functions of a Gram matrix: their solutions, and alignment losses."""
 
+import math
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Self
 
 import numpy as np
+from scipy.special import expit
+from sklearn import config_context
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.svm import SVC, SVR
 
 from qdiff._arrays import Floats, Integers
 
 # libsvm's default leaves enough noise in the dual optimum to stop a line search.
 SOLVER_TOLERANCE, _ALIGNMENT_TOLERANCE = 1e-3, 1e-5
+# For trial fits. A large C on noisy rows takes the most steps, and seldom wins.
+_ROUGH_TOLERANCE, _ROUGH_STEPS_A_ROW = 1e-2, 50
+# A held-out row counts as half an error on the boundary, and as 1/150 of one on the margin.
+_STEEPNESS = 5
 
 
 @dataclass
@@ -23,8 +32,14 @@ class Problem(ABC):
     C: float
 
     @abstractmethod
-    def solve(self, gram: Floats, tol: float = SOLVER_TOLERANCE) -> tuple[Floats, Floats]:
+    def solve(
+        self, gram: Floats, tol: float = SOLVER_TOLERANCE, max_iter: int = -1
+    ) -> tuple[Floats, Floats]:
         """Return coefficients (rows, outputs) and intercepts: scores are K @ coef + intercept."""
+
+    @abstractmethod
+    def prediction_loss(self, scores: Floats) -> float:
+        """The weighted sum of these rows' losses, given each machine's output for each."""
 
     @abstractmethod
     def ideal_features(self) -> Floats:
@@ -33,6 +48,18 @@ class Problem(ABC):
     @abstractmethod
     def _linear_term(self, coefficients: Floats) -> float:
         """The part of the dual objective that has no kernel in it."""
+
+    def solve_roughly(self, gram: Floats) -> tuple[Floats, Floats]:
+        """`solve` in bounded time, and well enough to compare settings."""
+        with (
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+            config_context(assume_finite=True, skip_parameter_validation=True),
+        ):
+            return self.solve(gram, _ROUGH_TOLERANCE, _ROUGH_STEPS_A_ROW * len(gram))
+
+    def folds(self, count: int) -> Integers:
+        """The fold that holds out each row, or −1 for none."""
+        return np.arange(len(self.targets)) % count
 
     def choose_rows(self, count: int, rng: np.random.Generator) -> Integers:
         """Draw about ``count`` rows that stand for all."""
@@ -70,8 +97,10 @@ class Problem(ABC):
 class Classification(Problem):
     """Targets are 0, 1, …; each pair of classes has a machine, positive for the later class."""
 
-    def solve(self, gram: Floats, tol: float = SOLVER_TOLERANCE) -> tuple[Floats, Floats]:
-        svm = SVC(kernel="precomputed", C=self.C, tol=tol, random_state=0)
+    def solve(
+        self, gram: Floats, tol: float = SOLVER_TOLERANCE, max_iter: int = -1
+    ) -> tuple[Floats, Floats]:
+        svm = SVC(kernel="precomputed", C=self.C, tol=tol, max_iter=max_iter, random_state=0)
         svm.fit(gram, self.targets, self.weights)
         # scikit-learn turns libsvm's signs round when there are two classes, and only then.
         sign = 1 if len(svm.classes_) == 2 else -1
@@ -83,6 +112,19 @@ class Classification(Problem):
                 mine = owners == own
                 coefficients[svm.support_[mine], column] = sign * svm.dual_coef_[row, mine]
         return coefficients, sign * svm.intercept_
+
+    def prediction_loss(self, scores: Floats) -> float:
+        """A smooth count of errors, which tells settings apart on far fewer rows than the count."""
+        n_classes = (1 + math.isqrt(1 + 8 * scores.shape[1])) // 2  # from the number of pairs
+        earlier, later = np.triu_indices(n_classes, 1)
+        own = self.targets[:, None]
+        margins = np.select([own == later, own == earlier], [scores, -scores], np.inf)
+        return float(self.weights @ expit(-_STEEPNESS * margins.min(axis=1)))
+
+    def folds(self, count: int) -> Integers:
+        """Each class is spread over the folds. Its only row is never held out."""
+        places = self.targets.argsort(kind="stable").argsort()
+        return np.where(np.bincount(self.targets)[self.targets] > 1, places % count, -1)
 
     def ideal_features(self) -> Floats:
         return np.eye(self.targets.max() + 1)[self.targets]
@@ -110,13 +152,18 @@ class Regression(Problem):
 
     epsilon: float
 
-    def solve(self, gram: Floats, tol: float = SOLVER_TOLERANCE) -> tuple[Floats, Floats]:
-        svm = SVR(kernel="precomputed", C=self.C, epsilon=self.epsilon, tol=tol)
+    def solve(
+        self, gram: Floats, tol: float = SOLVER_TOLERANCE, max_iter: int = -1
+    ) -> tuple[Floats, Floats]:
+        svm = SVR(kernel="precomputed", C=self.C, epsilon=self.epsilon, tol=tol, max_iter=max_iter)
         svm.random_state = 0  # unused by the solver, but else drawn from the global generator
         svm.fit(gram, self.targets, self.weights)
         coefficients = np.zeros((len(gram), 1))
         coefficients[svm.support_] = svm.dual_coef_.T
         return coefficients, svm.intercept_
+
+    def prediction_loss(self, scores: Floats) -> float:
+        return float(self.weights @ (scores[:, 0] - self.targets) ** 2)
 
     def ideal_features(self) -> Floats:
         return self.targets[:, None]

@@ -26,6 +26,7 @@ Features = Annotated[Array, "rows 3*wires"]
 # Rows in one call of the device; amplitudes, where it holds a state for each row.
 _CALL_ROWS, _CALL_AMPLITUDES = 4096, 2**22
 _TILE = 512
+_LEAST_VARIANCE = 1e-12  # so that rounding errors are not blown up
 
 
 @dataclass(eq=False, repr=False)
@@ -149,6 +150,21 @@ class ProjectedKernel(BaseKernel):
         parts = map_shards(measure, ((X[rows],) for rows in calls), self.n_jobs if is_plain else 1)
         features = namespace(X).concatenate(list(parts))
         return features if inverse is None else features[inverse]
+
+
+class SelfScaledKernel(ProjectedKernel):
+    """For alignment: γ follows the rows' spread, so θ gains nothing by narrowing the kernel."""
+
+    couples_rows = True
+
+    def _gamma(self, features: Features) -> Array | float:
+        return usual_gamma(features)
+
+
+def usual_gamma(features: Features) -> Array | float:
+    """One over the total variance, like scikit-learn's ``gamma="scale"``."""
+    variance = ((features - features.mean(0)) ** 2).sum() / len(features)
+    return (variance + _LEAST_VARIANCE) ** -1
 
 
 def gaussian(

@@ -15,6 +15,10 @@ def distinct_rows(rows: Floats) -> tuple[Integers, Integers]:
     return first, inverse
 
 
+def submatrix(matrix: Floats, rows: Integers, columns: Integers) -> Floats:
+    return matrix.take(rows, 0).take(columns, 1)
+
+
 def merge_rows(
     X: Floats, y: np.ndarray, sample_weight: ArrayLike | None
 ) -> tuple[Integers, np.ndarray]:

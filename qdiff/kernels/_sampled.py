@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
-from qdiff._arrays import Floats, Integers
+from qdiff._arrays import Floats
 from qdiff._limits import require_memory
-from qdiff.kernels._rows import distinct_rows
+from qdiff.kernels._rows import distinct_rows, submatrix
 
 #: Bytes an entry, while pairs are sorted out or a matrix is repaired.
 MEASURED_BYTES = 64
@@ -18,25 +18,25 @@ def draw_shots(
     """What ideal overlap circuits would give: one binomial count for each distinct pair."""
     rows, row_of = distinct_rows(X)
     columns, column_of = (rows, row_of) if Y is None else distinct_rows(Y)
-    chances = _part(exact, rows, columns)
+    chances = submatrix(exact, rows, columns)
     drawn = ~np.tri(len(rows), dtype=bool) if Y is None else ...
     measured = np.zeros(chances.shape)
     measured[drawn] = rng.binomial(shots, chances[drawn].clip(0, 1)) / shots
     if Y is None:
         measured += measured.T
         np.fill_diagonal(measured, 1)
-    return _part(measured, row_of, column_of)
+    return submatrix(measured, row_of, column_of)
 
 
 def repair(matrix: Floats, X: Floats, unit_diagonal: bool) -> Floats:
     """Make the training matrix of ``X`` positive semidefinite. Equal rows stay equal."""
     first, inverse = distinct_rows(X)
-    repaired = _nearest_of_same_trace(_part(matrix, first, first).astype(float, copy=False))
+    repaired = _nearest_of_same_trace(submatrix(matrix, first, first).astype(float, copy=False))
     if unit_diagonal:
         norms = np.sqrt(repaired.diagonal())
         repaired /= np.outer(norms, norms)
         np.fill_diagonal(repaired, 1)
-    return _part(repaired, inverse, inverse).astype(matrix.dtype, copy=False)
+    return submatrix(repaired, inverse, inverse).astype(matrix.dtype, copy=False)
 
 
 def spectrum_if_indefinite(matrix: Floats) -> tuple[Floats, Floats] | None:
@@ -46,10 +46,6 @@ def spectrum_if_indefinite(matrix: Floats) -> tuple[Floats, Floats] | None:
     require_memory(MEASURED_BYTES * matrix.size, "Repairing the Gram matrix", "Use fewer rows.")
     values, vectors = np.linalg.eigh(matrix.astype(float, copy=False))
     return (values, vectors) if values[0] < -1e-11 else None
-
-
-def _part(matrix: Floats, rows: Integers, columns: Integers) -> Floats:
-    return matrix.take(rows, 0).take(columns, 1)
 
 
 def _nearest_of_same_trace(matrix: Floats) -> Floats:

@@ -91,10 +91,12 @@ class TableMap(BaseMap):
     def positive_parameters(self) -> dict[str, float]:
         return {"bandwidth": self._bandwidth()}
 
-    def reach(self, n_features: int) -> Floats:
+    def clip(self, X: Floats) -> Floats:
+        n_features = X.shape[1]
         theta = to_numpy(self.resolve_theta(None, n_features))
         scales, _ = self._scales(np.ones(n_features), theta, self.count_wires(n_features))
-        return np.pi / to_numpy(scales)
+        reach = np.pi / to_numpy(scales)
+        return X.clip(-reach, reach)
 
     def operations(self, X: Array, theta: Array, wires: Sequence[Hashable]) -> list[Operator]:
         scales, columns = self._scales(X, theta, len(wires))

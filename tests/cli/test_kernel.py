@@ -45,3 +45,13 @@ def test_mistakes(refused):
 def test_the_coset_task_on_another_number_of_qubits(run_task):
     metrics = run_task("task=kernel", "n_qubits=4").metrics
     assert (metrics["test_accuracy"], metrics["n_qubits"]) == (1, 4)
+
+
+def test_a_projected_kernel_and_predicting_from_it(run_task, tmp_path):
+    load_iris(as_frame=True).frame.to_csv(tmp_path / "d.csv", index=False)
+    result = run_task("task=kernel", "data.path=d.csv", "kernel=projected", "gamma=2", "C=3")
+    assert result.metrics["test_accuracy"] > 0.9
+    assert [result.metrics[name] for name in ("n_qubits", "gamma", "C")] == [4, 2, 3]
+    assert (result.folder / "features.png").stat().st_size > 1000
+    again = run_task("task=predict", f"model={result.folder}/model.qdiff", "data.path=d.csv")
+    assert again.metrics["test_accuracy"] > 0.9

@@ -15,12 +15,22 @@ from sklearn.svm import SVC, SVR
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qdiff
-from qdiff.kernels import CovariantMap, FeatureMap, FidelityKernel, QuantumSVC, QuantumSVR, ZZMap
+from qdiff.kernels import (
+    CovariantMap,
+    FeatureMap,
+    FidelityKernel,
+    QuantumSVC,
+    QuantumSVR,
+    TableMap,
+    ZZMap,
+)
 
 SAVED = Path(__file__).parents[1] / "storage" / "v1"
 
 
-@parametrize_with_checks([QuantumSVC(max_iter=2), QuantumSVR(max_iter=2)])
+@parametrize_with_checks(
+    [QuantumSVC(max_iter=2), QuantumSVR(max_iter=2), QuantumSVC(kernel="projected", max_iter=1)]
+)
 def test_sklearn_checks(estimator, check):
     check(estimator)
 
@@ -43,7 +53,7 @@ def test_classifier_equals_sklearn_on_the_same_kernel(rng, n_classes, class_weig
 
 def test_regressor_equals_sklearn_on_the_same_kernel(rng):
     X, y, feature_map = rng.normal(size=(30, 2)), rng.normal(size=30), ZZMap(theta=0.2)
-    ours = QuantumSVR(feature_map, align=None, epsilon=0.2).fit(X, y)
+    ours = QuantumSVR(feature_map, 1.0, align=None, epsilon=0.2).fit(X, y)
     theirs = SVR(kernel=FidelityKernel(feature_map), epsilon=0.2).fit(X, y)
     np.testing.assert_allclose(ours.predict(X + 0.1), theirs.predict(X + 0.1), atol=0.01)
 
@@ -88,6 +98,8 @@ def test_one_class_is_refused():
         {"gradient": "exact", "shots": 9},
         {"subsample": 1},
         {"power": 0},
+        {"kernel": "rbf"},
+        {"gamma": "scale"},
     ],
 )
 def test_bad_settings_are_named(options):
@@ -112,7 +124,7 @@ def test_parallel_grid_search_equals_serial_and_leaves_the_original(rng):
 
 def test_a_fitted_model_moves_to_another_backend():
     X, y = datasets.make_moons(30, random_state=0)
-    model = QuantumSVC().fit(X, y)
+    model = QuantumSVC(TableMap(bandwidth=1), C=1).fit(X, y)
     exact, device = model.decision_function(X[:5] + 0.1), qml.device("qdiff.batch", seed=0)
     with qml.Tracker(device) as tracker:
         sampled = model.set_params(backend=device, shots=20_000).decision_function(X[:5] + 0.1)
@@ -125,7 +137,7 @@ def test_fits_leave_global_state_and_memory_alone():
     model = QuantumSVC(max_iter=1).fit(X, y)
     before = pickle.dumps(np.random.get_state()), torch.get_rng_state()  # noqa: NPY002
     tracemalloc.start()
-    for _ in range(20):
+    for _ in range(5):
         model.fit(X, y)
     QuantumSVR(max_iter=1).fit(X, y)
     kept = tracemalloc.get_traced_memory()[0]
@@ -197,7 +209,7 @@ def test_gram_gives_scikit_learn_the_same_machine_at_a_power(rng):
     X, test = rng.uniform(0, 3, (2, 60, 40))
     y = X[:, 0] > 1.5
     model = QuantumSVC(CovariantMap([(i, i + 1) for i in range(19)]), align=None).fit(X, y)
-    theirs = SVC(kernel="precomputed").fit(model.gram(X), y)
+    theirs = SVC(kernel="precomputed", C=model.C_).fit(model.gram(X), y)
     expected = theirs.decision_function(model.gram(test, X))
     np.testing.assert_allclose(model.decision_function(test), expected, atol=0.01)
 

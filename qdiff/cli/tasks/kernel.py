@@ -1,4 +1,4 @@
-"""``task=kernel``: align a fidelity kernel, and classify with it."""
+"""``task=kernel``: align a quantum kernel, and classify with it."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -16,10 +16,19 @@ from qdiff.cli._dataset import Dataset, load_dataset
 from qdiff.cli._output import Metrics, Output
 from qdiff.cli._reports import report
 from qdiff.datasets import make_cosets
-from qdiff.kernels import CovariantMap, FeatureMap, FidelityKernel, QuantumSVC, TableMap, ZZMap
+from qdiff.kernels import (
+    CovariantMap,
+    FeatureMap,
+    FidelityKernel,
+    ProjectedKernel,
+    QuantumSVC,
+    TableMap,
+    ZZMap,
+)
 
 _TREE = [(0, 2), (3, 4), (2, 5), (1, 4), (2, 3), (4, 6)]
 _OPTIONS = (
+    *("kernel", "gamma"),
     *("C", "align", "class_weight", "gradient", "max_iter", "n_starts", "subsample", "diagonal"),
     *("tolerance", "backend", "shots", "n_jobs", "torch_device", "checkpoint_dir"),
 )
@@ -38,9 +47,10 @@ def run(config: DictConfig, output: Output) -> Metrics:
 
     order = np.argsort(train.y, kind="stable")
     shown = order[np.linspace(0, len(order) - 1, min(len(order), _MOST_ROWS)).astype(int)]
-    rows = (train.X.to_numpy()[shown] - model.mean_) / model.scale_
+    rows = model.scaled(train.X.iloc[shown])
     after = model.kernel_
-    before = copy(after).set_params(feature_map=feature_map)
+    unaligned = copy(model.feature_map_).set_params(theta=feature_map.theta)
+    before = copy(after).set_params(feature_map=unaligned)
     with output.figure("gram", columns=2) as panels:
         for axes, kernel, name in zip(panels, (before, after), ("Before", "After"), strict=True):
             _draw_gram(axes, kernel(rows), train.y[shown], f"{name} alignment")
@@ -48,10 +58,17 @@ def run(config: DictConfig, output: Output) -> Metrics:
         with output.figure("alignment") as axes:
             _draw_curve(axes, model)
     n_qubits = after.count_wires(rows.shape[1])
-    if config.backend != "auto" or n_qubits <= _MOST_SIMULATED_WIRES:
+    if isinstance(after, ProjectedKernel):
+        with output.figure("features") as axes:
+            _draw_features(axes, np.asarray(after.features(rows)), train.y[shown])
+    elif config.backend != "auto" or n_qubits <= _MOST_SIMULATED_WIRES:
         with output.figure("outcomes") as axes:
             _draw_outcomes(axes, after, rows, train.X.index[shown])
+    width = {"power": model.power_} if model.gamma_ is None else {"gamma": model.gamma_}
     return metrics | {
+        **width,
+        **model.feature_map_.positive_parameters(),
+        "C": model.C_,
         "theta": model.theta_,
         "n_qubits": n_qubits,
         "support_vectors": len(model.support_),
@@ -95,12 +112,31 @@ def _data(config: DictConfig, settings: dict[str, Any]) -> tuple[Dataset, Datase
 
 
 def _draw_gram(axes: Axes, gram: np.ndarray, labels: np.ndarray, title: str) -> None:
-    axes.figure.colorbar(axes.imshow(gram, vmin=0, vmax=1), label="fidelity")
-    classes, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
-    names = [literal(str(name)[:18]) for name in classes]
-    axes.set_xticks(starts + (sizes - 1) / 2, names, rotation=30 * (len(names) > 3))
-    axes.set_yticks(starts + (sizes - 1) / 2, names)
+    axes.figure.colorbar(axes.imshow(gram, vmin=0, vmax=1), label="kernel")
+    middles, names = _class_ticks(labels)
+    axes.set_xticks(middles, names, rotation=30 * (len(names) > 3))
+    axes.set_yticks(middles, names)
     axes.set(xlabel="training rows, by class", ylabel="training rows, by class", title=title)
+
+
+def _draw_features(axes: Axes, features: np.ndarray, labels: np.ndarray) -> None:
+    image = axes.imshow(features, vmin=-1, vmax=1, cmap="RdBu_r", aspect="auto")
+    axes.figure.colorbar(image, label="expectation")
+    n_wires = features.shape[1] // 3
+    axes.set_xticks(n_wires * (np.arange(3) + 0.5) - 0.5, ["⟨X⟩", "⟨Y⟩", "⟨Z⟩"])
+    for border in (n_wires, 2 * n_wires):
+        axes.axvline(border - 0.5, color="black", linewidth=1)
+    axes.set_yticks(*_class_ticks(labels))
+    axes.set(
+        xlabel=f"wires 0 to {n_wires - 1}, for each axis",
+        ylabel="training rows, by class",
+        title="What the projected kernel compares",
+    )
+
+
+def _class_ticks(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    classes, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
+    return starts + (sizes - 1) / 2, [literal(str(name)[:18]) for name in classes]
 
 
 def _draw_curve(axes: Axes, model: QuantumSVC) -> None:

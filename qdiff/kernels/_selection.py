@@ -1,0 +1,75 @@
+"""Choosing a matrix and C by cross-validation on the training rows."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Self, TypeVar
+
+import numpy as np
+
+from qdiff._arrays import Floats, Integers
+from qdiff.kernels._problems import Problem
+from qdiff.kernels._rows import submatrix
+
+Key = TypeVar("Key", bound=Hashable)
+
+#: With fewer distinct rows, a fold says too little to overrule the usual settings.
+FEWEST_ROWS = 25
+_MOST_ROWS = 1024
+# Successive halving: the share of all candidates that goes on after each of the five folds.
+_SURVIVING_SHARES, _FEWEST_SURVIVORS = (1 / 3, 1 / 6, 1 / 12, 1 / 16, 0), 3
+
+
+@dataclass
+class CrossValidation:
+    """Some training ``rows``, the ``problem`` on them, and the fold that holds out each."""
+
+    rows: Integers
+    problem: Problem
+    folds: Integers
+
+    @classmethod
+    def of(cls, problem: Problem, X: Floats) -> Self:
+        """Deal rows out in order, so that folds are alike and depend on no seed."""
+        order = np.lexsort(X.T[::-1])
+        problem = problem.restrict(order).without_names()
+        rows = np.arange(len(X))
+        if len(rows) > _MOST_ROWS:
+            rows = problem.choose_rows(_MOST_ROWS, np.random.default_rng(0))
+        problem = problem.restrict(rows)
+        return cls(order[rows], problem, problem.folds(len(_SURVIVING_SHARES)))
+
+    def part_of(self, gram: Floats) -> Floats:
+        """The entries among our rows, of the matrix of all training rows."""
+        return submatrix(gram, self.rows, self.rows)
+
+    def choose(self, grams: Mapping[Key, Floats], penalties: Sequence[float]) -> tuple[Key, float]:
+        """The best of all pairs of a matrix of ``rows`` and a C. Ties go to the earlier one."""
+        losses = dict.fromkeys(product(grams, penalties), 0.0)
+        for fold, share in enumerate(_SURVIVING_SHARES):
+            held, kept = np.flatnonzero(self.folds == fold), np.flatnonzero(self.folds != fold)
+            training, held_out = self.problem.restrict(kept), self.problem.restrict(held)
+            for key, gram in grams.items():
+                if alive := [C for C in penalties if (key, C) in losses]:
+                    matrices = submatrix(gram, kept, kept), submatrix(gram, held, kept)
+                    found = _held_out_losses(training, held_out, *matrices, alive)
+                    for C, loss in zip(alive, found, strict=True):
+                        losses[key, C] += loss
+            survivors = max(_FEWEST_SURVIVORS, int(share * len(grams) * len(penalties)))
+            best = set(sorted(losses, key=losses.__getitem__)[:survivors])
+            losses = {candidate: loss for candidate, loss in losses.items() if candidate in best}
+        return min(losses, key=losses.__getitem__)
+
+
+def _held_out_losses(
+    training: Problem, held_out: Problem, gram: Floats, cross: Floats, penalties: Sequence[float]
+) -> list[float]:
+    """The loss at each C, in rising order."""
+    losses: list[float] = []
+    for C in penalties:
+        coefficients, intercepts = replace(training, C=C).solve_roughly(gram)
+        losses.append(held_out.prediction_loss(cross @ coefficients + intercepts))
+        # Once no coefficient reaches its bound, a larger C gives the same machine.
+        if (np.abs(coefficients) < 0.999 * C * training.weights[:, None]).all():
+            break
+    return losses + losses[-1:] * (len(penalties) - len(losses))
