@@ -37,7 +37,7 @@ class QuantumSVC(ClassifierMixin, TrainableMachine):
         By default a :class:`TableMap`. It is left as it is; the trained one is ``feature_map_``.
     C : float or "auto", default="auto"
         The penalty on errors, as in ``sklearn.svm.SVC``. By default it is 1 during alignment, and
-        is then chosen from 1/4 to 4,096 by cross-validation, together with the kernel's width.
+        is then chosen from 1/4 to 16,384 by cross-validation, together with the kernel's width.
         That runs no more circuits on a processor. With fewer than 25 rows it stays 1.
     align : {"svc", "target", None}, default="svc"
         Train θ by the SVM's dual loss, by centred target alignment, or not at all.

@@ -18,7 +18,7 @@ from qdiff._arrays import Floats, Integers
 # libsvm's default leaves enough noise in the dual optimum to stop a line search.
 SOLVER_TOLERANCE, _ALIGNMENT_TOLERANCE = 1e-3, 1e-5
 # For trial fits. A large C on noisy rows takes the most steps, and seldom wins.
-_ROUGH_TOLERANCE, _ROUGH_STEPS_A_ROW = 1e-2, 50
+_ROUGH_TOLERANCE, _ROUGH_STEPS_A_ROW = 1e-2, 20
 # A held-out row counts as half an error on the boundary, and as 1/150 of one on the margin.
 _STEEPNESS = 5
 

@@ -14,7 +14,7 @@ from qdiff.kernels._selection import FEWEST_ROWS, CrossValidation, Key
 
 USUAL_C = 1.0
 
-_PENALTIES = tuple(4.0**exponent for exponent in range(-1, 7))
+_PENALTIES = tuple(4.0**exponent for exponent in range(-1, 8))
 _BANDWIDTHS = (1.0, 1 / 2, 1 / 4, 1 / 8)
 # A larger bandwidth would wrap the features round their circle. A whole power narrows the kernel
 # as √power times the bandwidth would, stays a kernel, and takes no more circuits.

@@ -3,7 +3,8 @@
 The PennyLane peer is written by hand: one broadcast QNode on `default.qubit` for all states, then
 one matrix product. Qiskit's is `FidelityStatevectorKernel`. With shots, all three draw binomial
 counts from exact fidelities, and all but Qiskit repair the matrix. Rows that name overlap circuits
-run one for each pair, in Qiskit by `FidelityQuantumKernel`. Accuracies are on held-out rows.
+run one for each pair, in Qiskit by `FidelityQuantumKernel`. Sampled entries must agree within
+what their shots allow. Accuracies are on held-out rows.
 """
 
 import time
@@ -17,6 +18,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit_machine_learning.kernels import FidelityQuantumKernel, FidelityStatevectorKernel
 from scipy.linalg.blas import zherk
+from scipy.stats import norm
 from sklearn import datasets
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -114,6 +116,18 @@ def other_maps():
         )
 
 
+def shot_tolerance(exact, shots):
+    """What the largest gap between two samplings of ``exact`` passes once in 1,000 runs."""
+    return norm.isf(1e-3 / 2 / exact.size) * np.sqrt(2 * (exact * (1 - exact)).max() / shots)
+
+
+def check_shot_noise(sampled, exact, shots):
+    """The squared errors must sum to the binomial variances, within five standard deviations."""
+    variances = exact * (1 - exact) / shots
+    spread = np.sqrt((2 * variances**2 + variances / shots**2).sum())
+    np.testing.assert_allclose(((sampled - exact) ** 2).sum(), variances.sum(), atol=5 * spread)
+
+
 def with_shots(shots=1024):
     rng, feature_map = np.random.default_rng(0), CovariantMap(chain(7), THETA)
     X = make_cosets(chain(7), 200, random_state=0)[0]
@@ -127,16 +141,18 @@ def with_shots(shots=1024):
         feature_map=qiskit_covariant(7), shots=shots, enforce_psd=False
     )
     sampled = FidelityKernel(feature_map, shots=shots, repair=False)(X)
+    exact, pairs = by_hand(covariant, X), np.triu_indices(len(X), 1)
     row = race(
         "Gram matrix, 7 qubits, 200 rows, 1,024 shots",
         "kernel",
         lambda: FidelityKernel(feature_map, shots=shots)(X),
         {"PennyLane": drawn},
-        tolerance=0.15,
+        tolerance=shot_tolerance(exact[pairs], shots),
         references={"the repair's eigendecomposition": lambda: np.linalg.eigh(sampled)},
     )
     theirs, row.peers["Qiskit"] = once(lambda: qiskit.evaluate(X))
-    np.testing.assert_allclose(theirs, sampled, atol=0.15)
+    for matrix in theirs, sampled:
+        check_shot_noise(matrix[pairs], exact[pairs], shots)
     yield row
 
     @qml.qnode(qml.device("default.qubit"), shots=shots)
@@ -151,9 +167,10 @@ def with_shots(shots=1024):
         "kernel",
         lambda: FidelityKernel(feature_map, shots=shots, method="overlap")(X[:20])[pairs],
         {"PennyLane": lambda: overlaps(X[pairs[0]], X[pairs[1]])[:, 0]},
-        tolerance=0.15,
+        tolerance=shot_tolerance(exact[pairs], shots),
     )
-    row.peers["Qiskit"] = once(lambda: qiskit.evaluate(X[:20]))[1]
+    theirs, row.peers["Qiskit"] = once(lambda: qiskit.evaluate(X[:20]))
+    np.testing.assert_allclose(theirs, exact[:20, :20], atol=shot_tolerance(exact[pairs], shots))
     yield row
 
 
@@ -204,16 +221,17 @@ def alignment():
 
 
 def wide_graphs():
-    for backend, theta in (("fake_mumbai", 0.1), ("fake_fez", np.pi / 2)):
-        feature_map = CovariantMap.from_backend(backend, theta=theta)
+    for backend in ("fake_mumbai", "fake_fez"):
+        feature_map = CovariantMap.from_backend(backend, theta=0.1)
         X, y = make_cosets(feature_map.edges, 140, random_state=0)
         size = f"{X.shape[1] // 2} qubits on a heavy-hex graph"
         elapsed = seconds(lambda m=feature_map, X=X[:100]: FidelityKernel(m)(X))
         yield Timing(f"Gram matrix, {size}, 100 rows", "kernel", elapsed)
         model = QuantumSVC(feature_map)
         elapsed = once(lambda model=model, X=X[:40], y=y[:40]: model.fit(X, y))[1]
-        job = f"Alignment from θ = {theta:.3g}, {size}, 40 rows"
-        yield Timing(job, "estimator", elapsed, note=f"accuracy {model.score(X[40:], y[40:]):.0%}")
+        job = f"Alignment from θ = 0.1, {size}, 40 rows"
+        note = f"ends at θ = {model.theta_:.2f}, accuracy {model.score(X[40:], y[40:]):.0%}"
+        yield Timing(job, "estimator", elapsed, note=note)
 
 
 def tables():
