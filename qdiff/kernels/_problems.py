@@ -17,8 +17,6 @@ from qdiff._arrays import Floats, Integers
 
 # libsvm's default leaves enough noise in the dual optimum to stop a line search.
 SOLVER_TOLERANCE, _ALIGNMENT_TOLERANCE = 1e-3, 1e-5
-# For trial fits. A large C on noisy rows takes the most steps, and seldom wins.
-_ROUGH_TOLERANCE, _ROUGH_STEPS_A_ROW = 1e-2, 20
 # A held-out row counts as half an error on the boundary, and as 1/150 of one on the margin.
 _STEEPNESS = 5
 
@@ -49,13 +47,16 @@ class Problem(ABC):
     def _linear_term(self, coefficients: Floats) -> float:
         """The part of the dual objective that has no kernel in it."""
 
-    def solve_roughly(self, gram: Floats) -> tuple[Floats, Floats]:
-        """`solve` in bounded time, and well enough to compare settings."""
+    def solve_within(
+        self, gram: Floats, max_iter: int, tol: float = SOLVER_TOLERANCE
+    ) -> tuple[Floats, Floats, bool]:
+        """`solve` in at most ``max_iter`` steps, and say whether that was enough."""
         with (
-            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+            warnings.catch_warnings(record=True, action="always") as caught,
             config_context(assume_finite=True, skip_parameter_validation=True),
         ):
-            return self.solve(gram, _ROUGH_TOLERANCE, _ROUGH_STEPS_A_ROW * len(gram))
+            coefficients, intercepts = self.solve(gram, tol, max_iter)
+        return coefficients, intercepts, all(w.category is not ConvergenceWarning for w in caught)
 
     def folds(self, count: int) -> Integers:
         """The fold that holds out each row, or −1 for none."""

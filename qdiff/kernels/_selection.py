@@ -18,6 +18,9 @@ FEWEST_ROWS = 25
 _MOST_ROWS = 1024
 # Successive halving: the share of all candidates that goes on after each of the five folds.
 _SURVIVING_SHARES, _FEWEST_SURVIVORS = (1 / 3, 1 / 6, 1 / 12, 1 / 16, 0), 3
+# A trial fit is rough. One that runs out of steps, as with a large C on noisy rows, foretells a
+# slow final fit, and must win clearly.
+_TOLERANCE, _STEPS_A_ROW, _HANDICAP = 1e-2, 20, 1.05
 
 
 @dataclass
@@ -67,9 +70,13 @@ def _held_out_losses(
     """The loss at each C, in rising order."""
     losses: list[float] = []
     for C in penalties:
-        coefficients, intercepts = replace(training, C=C).solve_roughly(gram)
-        losses.append(held_out.prediction_loss(cross @ coefficients + intercepts))
+        trial, steps = replace(training, C=C), _STEPS_A_ROW * len(gram)
+        coefficients, intercepts, converged = trial.solve_within(gram, steps, _TOLERANCE)
+        loss = held_out.prediction_loss(cross @ coefficients + intercepts)
+        losses.append(loss if converged else _HANDICAP * loss)
         # Once no coefficient reaches its bound, a larger C gives the same machine.
-        if (np.abs(coefficients) < 0.999 * C * training.weights[:, None]).all():
+        is_unbound = (np.abs(coefficients) < 0.999 * C * training.weights[:, None]).all()
+        is_slower_and_worse = not converged and losses[-1] > min(losses)
+        if (converged and is_unbound) or is_slower_and_worse:
             break
     return losses + losses[-1:] * (len(penalties) - len(losses))

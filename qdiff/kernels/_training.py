@@ -26,6 +26,8 @@ from qdiff.kernels._tuning import USUAL_C, Tuner
 from qdiff.storage import Checkpoint
 
 _EXACT_SUBSAMPLE, _MEASURED_SUBSAMPLE = 512, 64
+# The solver's steps grow with C. A chosen C that needs more than both of these allow is lowered.
+_STEPS_A_ROW, _STEPS_TIMES_ROWS = 100, 2 * 10**8
 
 Progress = tuple[Integers, int, list[Evaluation]]
 """What a checkpoint holds of an alignment: its rows, its seed and each evaluation's result."""
@@ -124,6 +126,13 @@ class TrainableMachine(KernelMachine):
         # An exact matrix is cheap to compute again; a measured one was paid for.
         order = origins.argsort()
         self.gram_ = None if self._is_exact() else submatrix(gram, order, order)
+        steps = max(_STEPS_A_ROW * len(gram), _STEPS_TIMES_ROWS // len(gram))
+        while self.C == "auto" and self.C_ > USUAL_C:
+            trial = replace(problem, C=self.C_)
+            coefficients, self.intercept_, converged = trial.solve_within(gram, steps)
+            if converged:
+                return coefficients
+            self.C_ = max(USUAL_C, self.C_ / 16)
         coefficients, self.intercept_ = replace(problem, C=self.C_).solve(gram)
         return coefficients
 

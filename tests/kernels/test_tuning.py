@@ -12,6 +12,7 @@ from sklearn.svm import SVC, SVR
 
 import qdiff
 from qdiff import QuantumSVC, QuantumSVR, TableMap
+from qdiff.kernels import _training
 from qdiff.kernels._problems import Classification, Regression
 from qdiff.kernels._selection import CrossValidation
 
@@ -99,6 +100,18 @@ def test_a_target_that_follows_a_heavy_tail_keeps_it(rng):
     model = QuantumSVR().fit(X[:200], X[:200].sum(1))
     assert model.knots_ == {}
     assert model.score(X[200:], X[200:].sum(1)) > 0.95
+
+
+def test_a_chosen_C_that_the_solver_cannot_finish_is_lowered(monkeypatch, stripes):
+    X = stripes[0][:100]
+    y = X[:, 0] > X[:, 1]
+    chosen = QuantumSVC(align=None).fit(X, y).C_
+    monkeypatch.setattr(_training, "_STEPS_A_ROW", 0)
+    monkeypatch.setattr(_training, "_STEPS_TIMES_ROWS", 100)
+    model = QuantumSVC(align=None).fit(X, y)
+    assert model.C_ == 1 < chosen
+    theirs = SVC(kernel="precomputed").fit(model.gram(X), y).decision_function(model.gram(X))
+    np.testing.assert_allclose(model.decision_function(X), theirs, atol=0.01)
 
 
 def test_rare_classes_and_few_rows():
