@@ -1,7 +1,7 @@
 """Graphs of wires: reading one from whatever holds it, and colouring its edges."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, count, cycle, pairwise
 from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
@@ -25,6 +25,8 @@ def read_graph(graph: GraphLike, n_wires: int | None = None) -> tuple[Edges, int
     A coupling map lists each edge in both directions, and two CZ gates would cancel, so repeated
     edges count once. Of a backend, only the live couplers count.
     """
+    if isinstance(graph, Iterator):  # models read theirs more than once
+        raise TypeError(f"edges can be read only once, as {graph!r}. Give list(edges).")
     if target := getattr(graph, "target", None):
         graph, n_wires = list(live_couplers(target)), n_wires or target.num_qubits
     try:

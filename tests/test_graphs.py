@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 
+import qdiff
 from qdiff import CovariantMap
 from qdiff._graphs import colour_edges, read_graph
 from qdiff.noise import best_qubits, find_backend
@@ -64,3 +65,8 @@ def test_the_choice_follows_the_calibration():
 
 def test_a_simulator_couples_all_pairs():
     assert best_qubits(AerSimulator(), 3).edges == ((0, 1), (0, 2), (1, 2))
+
+
+def test_an_iterator_is_refused_since_it_would_soon_be_a_graph_with_no_edge():
+    with pytest.raises(TypeError, match=r"list\(edges\)"):
+        qdiff.QuantumRegressor(edges=zip([0, 1], [1, 2], strict=True)).fit([[0.0], [1.0]], [0, 1])
