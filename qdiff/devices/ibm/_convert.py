@@ -34,15 +34,18 @@ class LogicalCircuit(NamedTuple):
     gates: QuantumCircuit
     ending: QuantumCircuit
 
-    def fingerprint(self, layout: tuple[int, ...] | None) -> str:
+    def fingerprint(self, layout: tuple[int, ...] | None, with_matrices: bool = True) -> str:
         """Part of a job's name in the journal, so a circuit must give the same one for ever."""
         checksum = hashlib.sha256(repr(layout).encode())
         for circuit in self:
             for gate in circuit.data:
                 bits = [circuit.find_bit(bit).index for bit in (*gate.qubits, *gate.clbits)]
+                params = gate.params
+                if gate.name == "unitary":  # whose instruction does not show its matrix
+                    params = gate.operation.params if with_matrices else []
                 values = [
                     p.name if isinstance(p, Parameter) else (np.round(p, 10) + 0.0).tolist()
-                    for p in gate.params
+                    for p in params
                 ]
                 checksum.update(repr((gate.name, bits, values)).encode())
         return checksum.hexdigest()

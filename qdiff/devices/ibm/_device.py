@@ -211,7 +211,8 @@ class IBMDevice(RowDevice):
         if (folder := maker.options.journal(is_real(maker.backend))) is None:
             yield []
             return
-        digests = [job.digest(maker.options.identity(self._processor.name)) for job in jobs]
+        settings = maker.options.identity(self._processor.name)
+        digests = [job.name_in(folder, settings) for job in jobs]
         with run_in(folder).entries(digests, self._entries_had) as entries:
             yield entries
 

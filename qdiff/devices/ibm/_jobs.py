@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from qiskit import QuantumCircuit
 from qdiff._arrays import Floats
 from qdiff.devices.ibm._convert import observables
 from qdiff.devices.ibm._cost import Cost, total
+from qdiff.devices.ibm._journal import Entry
 from qdiff.devices.ibm._native import split_measurements
 from qdiff.devices.ibm._primitives import Load, Primitive
 from qdiff.devices.ibm._routing import Layout
@@ -72,14 +74,21 @@ class Job:
         """What it asks of a processor."""
         return total([Cost(jobs=1), *(pub.cost for pub in self.pubs)])
 
-    def digest(self, settings: object) -> str:
+    def name_in(self, journal: Path, settings: object) -> str:
+        """Its `digest`, or that of version 0.2 and before, which left out matrices, if in use."""
+        older = self.digest(settings, with_matrices=False)
+        entry = Entry(journal, f"{older}-0")
+        return older if entry.path.exists() or entry.has_results else self.digest(settings)
+
+    def digest(self, settings: object, with_matrices: bool = True) -> str:
         """A name for what the job computes under ``settings``.
 
         It is taken before transpiling, whose result changes with each day's calibration.
         """
         checksum = hashlib.sha256(repr(settings).encode())
         for pub in self.pubs:
-            circuit = _fingerprint(pub.circuit, pub.layout) + (repr(pub.words) if pub.words else "")
+            circuit = _fingerprint(pub.circuit, pub.layout, with_matrices)
+            circuit += repr(pub.words) if pub.words else ""
             checksum.update(repr((circuit, pub.angles.shape, pub.shots)).encode())
             # A restart on another machine may round the last bits differently.
             checksum.update((pub.angles.round(10) + 0.0).tobytes())
@@ -92,8 +101,8 @@ class Job:
 
 
 @lru_cache(maxsize=256)
-def _fingerprint(circuit: Transpiled, layout: Layout) -> str:
-    return circuit.logical.fingerprint(layout)
+def _fingerprint(circuit: Transpiled, layout: Layout, with_matrices: bool) -> str:
+    return circuit.logical.fingerprint(layout, with_matrices)
 
 
 def share_of_a_job(load: Load) -> int:

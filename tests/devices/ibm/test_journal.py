@@ -140,6 +140,19 @@ def test_other_angles_shots_layouts_or_options_are_other_jobs(cloud, rotation, c
     assert len(cloud.jobs) == 10
 
 
+def test_circuits_that_differ_only_in_a_matrix_are_other_jobs(cloud, crash):
+    def circuit(matrix):
+        qml.QubitUnitary(matrix, 0)
+        return qml.expval(qml.Z(0))
+
+    flip, stay = qml.X.compute_matrix(), qml.Z.compute_matrix()
+    for matrix, value in (flip, -1), (stay, 1), (flip, -1):
+        device = qml.device("qdiff.ibm", backend="ibm_mock")
+        assert qml.QNode(circuit, device, shots=10)(matrix) == value
+        crash()
+    assert len(cloud.jobs) == 2
+
+
 def test_a_truncated_result_is_fetched_again(cloud, rotation, crash):
     rotation()(ANGLES)
     (result,) = Path("qdiff-jobs").glob("*.npz")
