@@ -120,15 +120,15 @@ def family(name, rng):
         unseen = replace(experiment, steps=steps)
         label = f"{name}, {steps} steps passed off as 6"
         yield Figure(label, compare(*models, unseen, draw(300), manila, manila))
-    if name != "Ising":
-        return
 
+
+def after_known_circuits():
+    experiment, manila, drifted = ChainExperiment(), ibm("fake_manila"), ibm(drifted_manila())
+    examples, X = np.random.default_rng(0).uniform(0.1, 1, (2, 300, 2))
     known = examples[:8], experiment.counts(examples[:8], drifted, SHOTS)
-    tightened = Mitigator(experiment, manila, shots=SHOTS, random_state=0).fit(
-        examples, known=known
-    )
-    label = f"{name}, drifted, after 8 known circuits"
-    yield Figure(label, compare(tightened, {}, experiment, X, drifted, manila))
+    mitigator = Mitigator(experiment, manila, shots=SHOTS, random_state=0)
+    result = compare(mitigator.fit(examples, known=known), {}, experiment, X, drifted, manila)
+    return Figure("Ising, drifted, after 8 known circuits", result)
 
 
 def seven_qubits(rng):
@@ -167,5 +167,6 @@ def run():
     rng = np.random.default_rng(2025)
     for name in FAMILIES:
         yield from family(name, rng)
+    yield after_known_circuits()
     yield from seven_qubits(rng)
     yield from fitted_models(rng)

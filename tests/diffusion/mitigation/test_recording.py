@@ -4,7 +4,7 @@ import numpy as np
 import pennylane as qml
 
 from qdiff import Noise
-from qdiff.diffusion.mitigation.recording import Recorder
+from qdiff.diffusion.mitigation.recording import Recorder, record
 
 
 def descriptions(gates, examples=(0.3,), observable=None):
@@ -13,7 +13,7 @@ def descriptions(gates, examples=(0.3,), observable=None):
         return qml.probs() if observable is None else qml.expval(observable)
 
     recorder = Recorder(qml.device("qdiff.trajectory", noise=Noise(damping=0.01)))
-    recorder.record(qml.QNode(circuit, recorder), np.array(examples), {})
+    record(recorder, qml.QNode(circuit, recorder), np.array(examples), {})
     return list(recorder.families)
 
 
