@@ -2,7 +2,8 @@
 
 With P(evidence) = sin²a, a shot after k rounds matches the evidence with probability
 sin²((2k + 1) a). The search keeps the likelihood of a over all shots so far. It probes deeper, by
-doubling, until a is known roughly, and then spends what is left at the best depth.
+doubling, until a is known roughly, and then spends what is left at the best depth. Near the peak of
+that sine, one depth cannot tell a from its mirror image, and a few shots go to a depth that can.
 """
 
 import math
@@ -24,6 +25,11 @@ _KNOWN = 1.8
 _DEPTHS_PER_PROBE = 3
 # The (2k + 1) a at which an accepted sample costs the fewest preparations: tan x = 2x.
 _BEST_TURN = 1.1656
+# A second peak of the likelihood is a rival to the first unless it falls by more than this.
+_RIVAL = 10.0
+# To tell two peaks apart: the standard errors wanted between them, how many times deeper than the
+# best depth that may go, and its largest share of the preparations.
+_APART, _DEEPER, _MIRROR_SHARE = 8.0, 5, 1 / 8
 
 
 class Trial(NamedTuple):
@@ -101,6 +107,15 @@ class Likelihood:
     @property
     def evidence_probability(self) -> float:
         return math.sin(self.best) ** 2
+
+    @property
+    def rival(self) -> float | None:
+        """The angle of the second-highest peak, if there is one that is still possible."""
+        before, fall, after = self.fall[:-2], self.fall[1:-1], self.fall[2:]
+        is_rival = (before > fall) & (fall <= after) & (fall > 0) & (fall < _RIVAL)
+        if not is_rival.any():
+            return None
+        return float(self.angles[1:-1][is_rival][fall[is_rival].argmin()])
 
     def bounds(self, fall: float) -> tuple[float, float]:
         """The grid points just outside all angles whose log-likelihood falls by at most this."""
@@ -182,6 +197,33 @@ def probe(run: Run, likelihood: Likelihood, shots: int, max_rounds: int) -> int:
     return left
 
 
+def rule_out_mirror(run: Run, likelihood: Likelihood, shots: int, max_rounds: int) -> int:
+    """Where the best depth may turn past the peak, find out on which side the angle is.
+
+    Unless two candidates stand out already, half of the ``shots`` go to that depth. If there are
+    two, a few shots go to the depth that best tells them apart. Returns the shots that are left.
+    """
+    rounds = likelihood.cheapest_rounds(max_rounds)
+    _, high = likelihood.bounds(_RIVAL)
+    if (2 * rounds + 1) * high <= np.pi / 2 or not rounds or shots < 4:
+        return shots
+    left = shots
+    if likelihood.rival is None:
+        likelihood.add(*run([rounds], shots // 2))
+        left -= shots // 2
+    if (rival := likelihood.rival) is None:
+        return left
+    depths = np.arange(1, min(_DEEPER * (2 * rounds + 1), 2 * max_rounds + 1) + 1, 2)
+    # On the scale of arcsin √p, a share of n shots has the standard error 1 / (2√n).
+    first, second = np.arcsin(np.abs(np.sin(np.outer([likelihood.best, rival], depths))))
+    information = 4 * (first - second) ** 2
+    chosen = int(np.argmax(information / depths))
+    affordable = min(_MIRROR_SHARE * shots * (2 * rounds + 1) / depths[chosen], left // 2)
+    spent = math.ceil(min(_APART**2 / information[chosen], affordable))
+    likelihood.add(*run([chosen], spent))
+    return left - spent
+
+
 def collect(
     sampler: Sampler, shots: int | None, precision: float | None, max_rounds: int
 ) -> Likelihood:
@@ -194,7 +236,7 @@ def collect(
 def spend_shots(run: Run, shots: int, max_rounds: int) -> Likelihood:
     """Use exactly ``shots``."""
     likelihood, left = search(run, shots, max_rounds)
-    if left:
+    if left := rule_out_mirror(run, likelihood, left, max_rounds):
         likelihood.add(*run([likelihood.cheapest_rounds(max_rounds)], left))
     return likelihood
 
@@ -207,6 +249,9 @@ def reach_precision(
     likelihood, left = search(run, max(needed, 1024), max_rounds)
     if left and not accepted():
         likelihood.add(*run([max_rounds], left))
+    if 0 < accepted() < needed:
+        # A shot gives at most one sample, so these are too few to overshoot.
+        rule_out_mirror(run, likelihood, needed - accepted(), max_rounds)
     while accepted() and (missing := needed - accepted()) > 0:
         rounds = likelihood.cheapest_rounds(max_rounds)
         shots = shots_for(missing, float(likelihood.acceptance(rounds)))

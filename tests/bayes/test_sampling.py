@@ -55,6 +55,19 @@ def test_intervals_of_the_evidence_cover():
     assert 0.93 <= np.mean(covered) <= 0.975
 
 
+@pytest.mark.parametrize("options", [{"shots": 2000}, {"precision": 0.025}])
+@pytest.mark.parametrize("chance", [0.21, 0.29])
+def test_the_evidence_is_not_taken_for_its_mirror_image(pair, chance, options):
+    """One round takes both of these to 0.98."""
+    inference = QuantumInference(
+        pair(0.5, chance, chance), random_state=np.random.default_rng(0), **options
+    )
+    runs = [inference.query("A", {"B": 1}) for _ in range(100)]
+    assert [run.evidence_probability for run in runs] == pytest.approx([chance] * 100, rel=0.15)
+    assert {run.rounds for run in runs} <= {0, 1}
+    assert np.mean([run.preparations / run.accepted for run in runs]) < 3.5  # 3.06 at best
+
+
 def test_preparations_grow_as_the_inverse_square_root(pair):
     chances, costs = np.logspace(-1, -5, 5), []
     for chance in chances:
