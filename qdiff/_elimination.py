@@ -11,6 +11,8 @@ from functools import reduce
 from operator import iadd, mul
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from qdiff._arrays import Array
 
 Scope: TypeAlias = tuple[int, ...]
@@ -24,7 +26,12 @@ _Graph: TypeAlias = list[set[int]]
 
 #: Past this treewidth nothing can be contracted, and the search for an order stops.
 HOPELESS_TREEWIDTH = 100
+#: The most variables that NumPy's einsum can name.
+EINSUM_LABELS = 52
+_EINSUM_OPERANDS = 3  # it has fast loops for so many
 _MOST_FILL_NEIGHBOURS = 40
+# The entries that a first sweep allows a product. That rises when a sweep leaves over this share.
+_FIRST_BOUND, _STALLED = 16, 0.6
 
 
 class Plan(NamedTuple):
@@ -61,51 +68,96 @@ def find_plan(
     kept, late : collection of int
         Variables that end the order, and are not summed out, or only after all the others.
     """
-    graph: _Graph = [set() for _ in sizes]
-    for scope in scopes:
-        for variable in scope:
-            graph[variable].update(scope)
-    plan = _greedy([set(family) for family in graph], sizes, kept, late, by_fill=False)
+    summed = [variable for variable in range(len(sizes)) if variable not in kept]
+    stages = [[v for v in summed if v not in late], [v for v in summed if v in late]]
+
+    def plan_by(rule: Callable[[_Order, list[int]], None]) -> Plan:
+        order = _Order(scopes, sizes)
+        for stage in stages:
+            rule(order, stage)
+        return order.finish(summed, kept)
+
+    plan = plan_by(_by_size)
     if plan.cost <= cheap * len(sizes) or plan.largest > limit**2:
         return plan
-    other = _greedy(graph, sizes, kept, late, by_fill=True)
-    return min(plan, other, key=lambda each: (max(each.largest, limit), each.cost))
+    return min(plan, plan_by(_by_fill), key=lambda each: (max(each.largest, limit), each.cost))
 
 
-def _greedy(
-    graph: _Graph, sizes: Sequence[int], kept: Collection[int], late: Collection[int], by_fill: bool
-) -> Plan:
-    """``graph`` holds each variable's neighbours and the variable itself. It is used up."""
-    size_of = sizes.__getitem__
+class _Order:
+    """An order in the making, and the graph of the variables that are left."""
 
-    def key(variable: int) -> tuple[bool, int, int, int]:
+    def __init__(self, scopes: Collection[Sequence[int]], sizes: Sequence[int]) -> None:
+        self.size_of = sizes.__getitem__
+        #: Each variable's neighbours, and the variable itself.
+        self.graph: _Graph = [set() for _ in sizes]
+        for scope in scopes:
+            for variable in scope:
+                self.graph[variable].update(scope)
+        #: The entries of the product that each variable so far is summed out of.
+        self.entries: dict[int, int] = {}
+        self.treewidth = 0
+
+    def append(self, variable: int, entries: int) -> None:
+        """Take a variable out of the graph, and join its neighbours."""
+        self.entries[variable] = entries
+        neighbours = self.graph[variable]
+        neighbours.discard(variable)
+        if len(neighbours) > self.treewidth:
+            self.treewidth = len(neighbours)
+        for other in neighbours:
+            family = self.graph[other]
+            family |= neighbours
+            family.remove(variable)
+
+    def finish(self, summed: list[int], kept: Collection[int]) -> Plan:
+        given_up = [variable for variable in summed if variable not in self.entries]
+        entries = [*self.entries.values(), math.prod(map(self.size_of, kept))]
+        treewidth = max(self.treewidth, len(kept) - 1)
+        return Plan((*self.entries, *given_up, *kept), treewidth, max(entries), sum(entries))
+
+
+def _by_size(order: _Order, waiting: list[int]) -> None:
+    """Sweep over the variables, and take those whose product is within a bound that rises.
+
+    That is nearly the smallest first, and several times quicker than a heap.
+    """
+    graph, size_of, bound = order.graph, order.size_of, _FIRST_BOUND
+    while waiting:
+        passed = {}
+        for variable in waiting:
+            if order.treewidth > HOPELESS_TREEWIDTH:
+                return
+            entries = math.prod(map(size_of, graph[variable]))
+            if entries <= bound:
+                order.append(variable, entries)
+            else:
+                passed[variable] = entries
+        if len(passed) > _STALLED * len(waiting):
+            bound = max(2 * bound, min(passed.values()))
+        waiting = list(passed)
+
+
+def _by_fill(order: _Order, waiting: list[int]) -> None:
+    """Always take the variable that adds the fewest edges."""
+    graph = order.graph
+
+    def key(variable: int) -> tuple[int, int, int]:
         family = graph[variable]
-        fill = _count_fill(graph, family) if by_fill else 0
-        return variable in late, fill, math.prod(map(size_of, family)), variable
+        return _count_fill(graph, family), math.prod(map(order.size_of, family)), variable
 
-    keys = {variable: key(variable) for variable in range(len(sizes)) if variable not in kept}
+    keys = {variable: key(variable) for variable in waiting}
     heap = sorted(keys.values())
-    order = []
-    treewidth, largest = len(kept) - 1, math.prod(map(size_of, kept))
-    cost = largest
-    while keys and treewidth <= HOPELESS_TREEWIDTH:
-        _, fill, entries, variable = best = heapq.heappop(heap)
+    while keys and order.treewidth <= HOPELESS_TREEWIDTH:
+        fill, entries, variable = best = heapq.heappop(heap)
         if keys.get(variable) is not best:
             continue
         del keys[variable]
-        order.append(variable)
         neighbours = graph[variable] - {variable}
-        treewidth, largest = max(treewidth, len(neighbours)), max(largest, entries)
-        cost += entries
-        for other in neighbours:
-            graph[other] |= neighbours
-            graph[other].remove(variable)
-        changed = neighbours | _bystanders(graph, neighbours) if fill else neighbours
-        for other in changed:
+        order.append(variable, entries)
+        for other in neighbours | _bystanders(graph, neighbours) if fill else neighbours:
             if other in keys:
                 keys[other] = key(other)
                 heapq.heappush(heap, keys[other])
-    return Plan((*order, *keys, *kept), max(treewidth, 0), largest, cost)
 
 
 def _count_fill(graph: _Graph, family: set[int]) -> int:
@@ -153,3 +205,21 @@ def sum_out_first(sizes: Sequence[int], terms: list[Term], add: Operation = iadd
         return scope[1:], largest.sum(0)
     # Summing while multiplying never builds the full product.
     return scope[1:], reduce(add, map(mul, reduce(mul, smaller), largest) if smaller else largest)
+
+
+def einsum_terms(terms: list[Term], n_summed: int = 1) -> Term:
+    """Multiply terms, and sum over the first ``n_summed`` of all their variables.
+
+    It is quicker than `sum_out_first`, and takes axes in any order, but only NumPy's and no batch.
+    """
+    if len(terms) > _EINSUM_OPERANDS:
+        # The product grows an axis at a time.
+        terms = sorted(terms, key=lambda term: max(term[0], default=0), reverse=True)
+        while len(terms) > _EINSUM_OPERANDS:
+            terms[-_EINSUM_OPERANDS:] = [einsum_terms(terms[-_EINSUM_OPERANDS:], n_summed=0)]
+    scope = sorted({variable for variables, _ in terms for variable in variables})
+    label_of = scope.index
+    operands: list = []
+    for variables, values in terms:
+        operands += values, [*map(label_of, variables)]
+    return tuple(scope[n_summed:]), np.einsum(*operands, range(n_summed, len(scope)))

@@ -4,17 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial, reduce
+from itertools import chain
 from operator import iadd, mul, or_
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from qdiff._arrays import Array, Floats, Integers, is_traced, to_numpy, transpose
+from qdiff._arrays import Array, Floats, Integers, is_tensor, is_traced, to_numpy, transpose
 from qdiff._elimination import (
+    EINSUM_LABELS,
     HOPELESS_TREEWIDTH,
     Operation,
     Term,
     aligned,
+    einsum_terms,
     eliminate,
     find_plan,
     sum_out_first,
@@ -54,9 +57,9 @@ class Contraction:
     def __init__(
         self, factors: Sequence[Factor], limit: int, kept: Names = (), late: Names = ()
     ) -> None:
-        sizes: dict[Hashable, int] = {}
-        for scope, table in factors:
-            sizes.update(zip(scope, table.shape, strict=True))
+        names = chain.from_iterable([scope for scope, _ in factors])
+        lengths = chain.from_iterable([table.shape for _, table in factors])
+        sizes: dict[Hashable, int] = dict(zip(names, lengths, strict=True))
         numbers = {name: number for number, name in enumerate(sizes)}
         self.plan = find_plan(
             [[numbers[name] for name in scope] for scope, _ in factors],
@@ -66,8 +69,8 @@ class Contraction:
             kept=dict.fromkeys(numbers[name] for name in kept),
             late={numbers[name] for name in late},
         )
-        names = list(sizes)
-        self._steps = {names[number]: step for step, number in enumerate(self.plan.order)}
+        by_number = list(sizes)
+        self._steps = {by_number[number]: step for step, number in enumerate(self.plan.order)}
         self._sizes = [sizes[name] for name in self._steps]
         self._factors, self._kept, self._late, self._limit = factors, kept, late, limit
         self._n_summed = len(sizes) - len(kept)
@@ -78,28 +81,29 @@ class Contraction:
 
     def check_size(self, remedy: str = _FEWER_NODES) -> None:
         """Refuse a table that has more entries than the largest state allowed."""
+        if self.fits:
+            return
         limit = f"The limit is {self._limit:,}, as in a state of max_qubits."
         if (entries := math.prod(self._sizes[self._n_summed :])) > self._limit:
             raise ValueError(
                 f"The joint table of these {len(self._kept)} nodes has {_count(entries)} entries. "
                 f"{limit} Ask about fewer nodes, or for their most probable state."
             )
-        if not self.fits:
-            more = " or more" if self.plan.treewidth > HOPELESS_TREEWIDTH else ""
-            raise ValueError(
-                f"This query is too dense to contract: the best order found has treewidth "
-                f"{self.plan.treewidth}{more}, and a table of {_count(self.plan.largest)} entries. "
-                f"{limit} {remedy}"
-            )
+        more = " or more" if self.plan.treewidth > HOPELESS_TREEWIDTH else ""
+        raise ValueError(
+            f"This query is too dense to contract: the best order found has treewidth "
+            f"{self.plan.treewidth}{more}, and a table of {_count(self.plan.largest)} entries. "
+            f"{limit} {remedy}"
+        )
 
     def total(self) -> Scaled:
         """The sum, with an axis for each kept node."""
-        buckets, others = self._buckets()
-        left = eliminate(buckets, partial(sum_out_first, self._sizes))
-        values = self._product(left + others, mul)
+        has_tensor = any(is_tensor(table) for _, table in self._factors)
+        suits_einsum = not has_tensor and self.plan.treewidth < EINSUM_LABELS
+        values = self._total_by_einsum() if suits_einsum else self._total_by_broadcasting()
         if to_numpy(values).sum() > _SAFE_TOTAL:
             return Scaled(values)
-        multiply = _Rescaling()
+        (buckets, others), multiply = self._buckets(), _Rescaling()
         left = eliminate(buckets, lambda terms: self._sum_out(self._merged(terms, multiply)))
         return Scaled(self._product(left + others, multiply), multiply.exponent)
 
@@ -128,6 +132,23 @@ class Contraction:
 
         return self._decode(size, iadd, split)
 
+    def _total_by_einsum(self) -> Array:
+        """For NumPy's arrays: one call a step, which takes their axes in any order."""
+        self._check_memory(self.plan.largest)
+        step_of = self._steps.__getitem__
+        buckets: list[list[Term]] = [[] for _ in range(len(self._sizes) + 1)]
+        for names, table in self._factors:
+            steps = tuple(map(step_of, names))
+            buckets[min(steps) if steps else -1].append((steps, table))
+        left = eliminate(buckets[: self._n_summed], einsum_terms)
+        left += chain.from_iterable(buckets[self._n_summed :])
+        return einsum_terms(left, n_summed=0)[1]
+
+    def _total_by_broadcasting(self) -> Array:
+        buckets, others = self._buckets()
+        left = eliminate(buckets, partial(sum_out_first, self._sizes))
+        return self._product(left + others, mul)
+
     def _decode(
         self, size: int, add: Operation, split: Callable[[Integers, Floats], Integers]
     ) -> tuple[Integers, Integers]:
@@ -154,11 +175,9 @@ class Contraction:
 
     def _buckets(self) -> tuple[list[list[Term]], list[Term]]:
         """The tables by the step that first needs them, and those that no step needs."""
-        self.check_size()
         tables = alike([factor.table for factor in self._factors])
         is_held = self._late or any(map(is_traced, tables))
-        entries = self.plan.cost if is_held else self.plan.largest
-        require_memory(24 * entries, "Contracting this query", "Ask about fewer nodes.")
+        self._check_memory(self.plan.cost if is_held else self.plan.largest)
         buckets: list[list[Term]] = [[] for _ in range(self._n_summed)]
         others: list[Term] = []
         for (names, _), table in zip(self._factors, tables, strict=True):
@@ -168,6 +187,10 @@ class Contraction:
             is_summed = scope and scope[0] < self._n_summed
             (buckets[scope[0]] if is_summed else others).append((tuple(scope), table))
         return buckets, others
+
+    def _check_memory(self, entries: int) -> None:
+        self.check_size()
+        require_memory(24 * entries, "Contracting this query", "Ask about fewer nodes.")
 
     def _merged(self, terms: list[Term], multiply: Operation) -> Term:
         scope, arrays = aligned(terms, self._sizes)

@@ -117,6 +117,20 @@ def test_evidence_below_the_smallest_float_still_gives_the_posterior():
     assert (best.state, best.probability.item()) == ({"class": 1}, pytest.approx(expected))
 
 
+@pytest.mark.parametrize("n_words", [100, 1000])
+def test_a_node_with_many_observed_children(n_words):
+    words = [Node(n, [0, 1], [[0.9, 0.1], [0.8999, 0.1001]], ["class"]) for n in range(n_words)]
+    network = BayesianNetwork([Node("class", [0, 1], [0.5, 0.5]), *words])
+    found = QuantumInference(network).query("class", dict.fromkeys(range(n_words), 1))
+    assert found.table[1] == pytest.approx(1 / (1 + 1.001**-n_words))
+
+
+def test_more_parents_than_einsum_has_letters():
+    parents = [Node(n, ["only"], [1.0]) for n in range(55)]
+    network = BayesianNetwork([*parents, Node("child", [0, 1], [[0.3, 0.7]], range(55))])
+    assert QuantumInference(network).query("child").table == pytest.approx([0.3, 0.7])
+
+
 def test_a_wide_gradient_matches_finite_differences(example):
     def answer(table):
         network = example("alarm").with_tables({"LVFAILURE": table})
