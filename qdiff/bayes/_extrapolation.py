@@ -12,7 +12,7 @@ from functools import reduce
 from typing import Annotated, Self
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from qdiff._arrays import Floats, Integers
 from qdiff.bayes._search import angle_of
@@ -91,6 +91,7 @@ class Extrapolation(Storable):
     def _error(self, level: float) -> Callable[[Floats], Floats]:
         """The most by which the estimate of joint − p × total may be off, as a function of p."""
         z, shots = ndtri((1 + level) / 2), self.counts.sum(1)
+        one_count = _EXTRAPOLATION[0] / shots[0]
         plain, folded = self._corrected(0), self._corrected(1)
         doubts = self._doubts(plain, folded)
         moments = [self._second_moments(run) for run in (0, 1)]
@@ -101,9 +102,10 @@ class Extrapolation(Storable):
                 own, mixed, whole = moments[run]
                 spread = own - 2 * p * mixed + p**2 * whole - (mean - p * mean.sum()) ** 2
                 variance = variance + _EXTRAPOLATION[run] ** 2 * np.maximum(spread, 0) / shots[run]
-            bias = sum(np.abs(each - p * each.sum()) for each in doubts)
-            # A count near 0 understates its own variance: Poisson's bound is n + z√n + z².
-            return z * np.sqrt(variance) + _EXTRAPOLATION[0] * z**2 / shots[0] + bias
+            bias = reduce(np.add, (np.abs(each - p * each.sum()) for each in doubts))
+            # A count near 0 understates its variance: the score bound is n + z²/2 + z√(n + z²/4).
+            deviation = np.sqrt(variance + (z * one_count / 2) ** 2)
+            return _radius(level, deviation, bias) + z**2 * one_count / 2
 
         return error
 
@@ -149,3 +151,13 @@ class Extrapolation(Storable):
         axes = [len(self.required) + node for node in self.kept]
         table = np.moveaxis(table, axes, range(len(axes)))
         return table.reshape(table.shape[: len(axes)])
+
+
+def _radius(level: float, deviation: Floats, bias: Floats) -> Floats:
+    """How far a normal estimate strays, with probability ``level``, if its bias is at most this.
+
+    A bias towards one end of an interval makes a miss at the other end rare. What chance is left
+    there is bounded, and the first end gets the rest of 1 − ``level``.
+    """
+    other_end = ndtr(-ndtri(level) - 2 * bias / deviation)
+    return bias + deviation * ndtri(np.minimum(level + other_end, (1 + level) / 2))

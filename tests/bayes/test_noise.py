@@ -3,10 +3,12 @@
 import numpy as np
 import pennylane as qml
 import pytest
+from scipy.stats import norm
 
 import qdiff
 from qdiff import Noise
 from qdiff.bayes import BayesianNetwork, Node, QuantumInference
+from qdiff.bayes._extrapolation import _radius
 from qdiff.circuits.circuit import Circuit, Instruction
 from qdiff.circuits.fold_mark import fold_mark
 from qdiff.circuits.quantities import Basis
@@ -28,6 +30,15 @@ def test_the_interval_on_manila_holds_the_truth(burglary, shots, widest):
     assert low <= 0.0521390 <= high
     assert posterior.counts[1] / posterior.accepted > 0.04  # as measured
     assert (device.spent.jobs, device.spent.shots, posterior.shots) == (2, shots, shots)
+
+
+@pytest.mark.parametrize("level", [0.2, 0.5, 0.95, 0.999])
+def test_an_interval_is_just_wide_enough_for_its_bias(level):
+    bias = np.linspace(0, 5, 51)
+    radius = _radius(level, np.ones(51), bias)
+    covered = norm.cdf(radius, loc=bias) - norm.cdf(-radius, loc=bias)
+    assert (covered >= level - 1e-12).all()
+    assert covered[[0, -1]] == pytest.approx(level)
 
 
 @pytest.mark.parametrize("seed", [1, 7, 19])
