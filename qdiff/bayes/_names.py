@@ -28,7 +28,7 @@ def as_names(names: Hashable | Iterable[Hashable]) -> Names:
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
-def check_node(states: States, node: object) -> None:
+def check_node(states: ByName[object], node: object) -> None:
     if not isinstance(node, Hashable) or node not in states:
         raise ValueError(f"Unknown node {node!r}. The nodes are {listing(states)}.")
 

@@ -189,10 +189,12 @@ class BayesianNetwork(Storable):
         from qdiff.bayes._drawing import draw_network
 
         evidence, do, likelihood = evidence or {}, do or {}, likelihood or {}
-        graph = nx.DiGraph({name: list(node.parents) for name, node in self.nodes.items()})
-        graph.remove_edges_from(list(graph.out_edges(list(do))))
         roles = dict.fromkeys([*evidence, *likelihood], "observed") | dict.fromkeys(do, "set")
         roles |= dict.fromkeys(as_names(query), "queried")
+        for name in roles:
+            check_node(self.nodes, name)
+        graph = nx.DiGraph({name: list(node.parents) for name, node in self.nodes.items()})
+        graph.remove_edges_from(list(graph.out_edges(list(do))))
         captions = {name: describe_likelihood(values) for name, values in likelihood.items()}
         captions |= {name: describe_seen(seen) for name, seen in {**evidence, **do}.items()}
         axes = ax or new_axes()

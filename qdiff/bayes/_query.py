@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qdiff._arrays import Array, is_tensor, like, to_numpy
+from qdiff._arrays import Array, is_instance, is_tensor, like, namespace, to_numpy
 from qdiff.bayes._names import (
     ByName,
     Names,
@@ -22,7 +22,8 @@ from qdiff.bayes._names import (
 
 Variables: TypeAlias = Hashable | Iterable[Hashable]
 Evidence: TypeAlias = ByName[Hashable | Iterable[Hashable]]
-Likelihoods: TypeAlias = ByName[Sequence[float] | Array | ByName[float]]
+Weights: TypeAlias = Sequence[float] | Array | ByName[float]
+Likelihoods: TypeAlias = ByName[Weights]
 
 
 @dataclass(frozen=True)
@@ -138,10 +139,10 @@ def describe_seen(seen: Hashable | Iterable[Hashable]) -> str:
     return f"in {{{', '.join(map(str, seen))}}}" if isinstance(seen, list | set) else f"= {seen}"
 
 
-def describe_likelihood(values: Sequence[float] | Array | ByName[float]) -> str:
-    if isinstance(values, Mapping):
+def describe_likelihood(values: Weights) -> str:
+    if isinstance(values := _labelled(values), Mapping):
         return f"~ {describe(values)}"
-    return "~ " + ":".join(f"{value:.3g}" for value in to_numpy(values))
+    return "~ " + ":".join(f"{value:.3g}" for value in values)
 
 
 def _mapping(role: str, given: ByName | None, example: str) -> ByName:
@@ -163,18 +164,17 @@ def _find_positions(states: States, name: Hashable, seen: Variables) -> list[int
     return sorted({find_state(states, name, state) for state in several})  # type: ignore[arg-type]
 
 
-def _checked_likelihood(
-    states: States, name: Hashable, given: Sequence[float] | Array | ByName[float]
-) -> Array:
+def _checked_likelihood(states: States, name: Hashable, given: Weights) -> Array:
     check_node(states, name)
     error = ValueError(
         f"The likelihood of node {name!r} needs a number for each of its states, "
         f"{listing(states[name])}, none negative and not all 0; got {given!r}."
     )
-    if isinstance(given, Mapping):
+    if isinstance(given := _labelled(given), Mapping):
         by_position = {find_state(states, name, state): value for state, value in given.items()}
         given = [by_position.get(position, math.nan) for position in range(len(states[name]))]
     try:
+        given = _stacked(given) if isinstance(given, list | tuple) else given
         values = np.array(to_numpy(given), dtype=float)
     except (TypeError, ValueError, RuntimeError):
         raise error from None
@@ -182,3 +182,20 @@ def _checked_likelihood(
     if not is_valid or values.min() < 0 or not values.any():
         raise error
     return given.double() if is_tensor(given) else values
+
+
+def _labelled(weights: Weights) -> Weights:
+    """A pandas Series as a dict by state, unless its index only counts its rows."""
+    index = getattr(weights, "index", None)
+    if is_instance(index, "pandas", "Index") and not is_instance(index, "pandas", "RangeIndex"):
+        return dict(weights)  # type: ignore[arg-type]
+    return weights
+
+
+def _stacked(numbers: Sequence[float]) -> Sequence[float] | Array:
+    """As one tensor if any of them is a tensor, so that its gradient is kept."""
+    tensor = next(filter(is_tensor, numbers), None)
+    if tensor is None:
+        return numbers
+    torch = namespace(tensor)
+    return torch.stack([like(number, tensor, torch.float64) for number in numbers])

@@ -1,6 +1,7 @@
 """Sets of states, soft evidence, interventions, and the most probable state."""
 
 import numpy as np
+import pandas as pd
 import pennylane as qml
 import pytest
 import torch
@@ -209,3 +210,24 @@ def test_confidence_is_rarely_high_for_a_wrong_state():
     ]
     assert np.mean([run.confidence > 0.8 and run.state != {"A": 0} for run in runs]) < 0.2
     assert any(run.confidence > 0.5 for run in runs)
+
+
+def test_a_likelihood_in_a_series_goes_by_its_labels(burglary):
+    def answer(weights):
+        return QuantumInference(burglary).query("burglary", likelihood={"alarm": weights}).table
+
+    expected = answer([0.1, 0.9])
+    assert answer(pd.Series({"yes": 0.9, "no": 0.1})) == pytest.approx(expected)
+    assert answer(pd.Series([0.1, 0.9])) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="no state 'ja'"):
+        answer(pd.Series({"ja": 0.9, "no": 0.1}))
+
+
+def test_one_number_of_a_likelihood_may_be_a_tensor(burglary):
+    def answer(weight):
+        likelihood = {"alarm": {"yes": weight, "no": 0.1}}
+        return QuantumInference(burglary).query("burglary", likelihood=likelihood).table
+
+    weight = torch.tensor(0.9, dtype=torch.float64, requires_grad=True)
+    assert answer(weight).tolist() == pytest.approx(answer(0.9))
+    assert torch.autograd.gradcheck(answer, weight)

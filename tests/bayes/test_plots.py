@@ -38,3 +38,8 @@ def test_an_intervention_cuts_the_arrows_into_its_node(example):
     ax = example("alarm").plot(Figure().subplots(), **CONDITIONS)
     assert len(ax.collections[0].get_paths()) == 46 - 3
     assert {"CVP\nin {LOW, NORMAL}", "HISTORY\n~ 0.9:0.2"} <= {text.get_text() for text in ax.texts}
+
+
+def test_a_misspelt_node_is_refused(burglary):
+    with pytest.raises(ValueError, match="Unknown node 'alarn'"):
+        burglary.plot(Figure().subplots(), evidence={"alarn": "yes"})
