@@ -21,7 +21,7 @@ class AnsatzCircuits(Circuits):
 
     def __init__(self, ansatz: Ansatz, labels: Sequence[Hashable], *place: Any) -> None:
         super().__init__(*place)
-        self._ansatz = ansatz
+        self._ansatz, self._shape = ansatz, ansatz.shape
         has_labels = set(labels) <= set(self._device.wires or labels)
         self._wire_map = None if has_labels else dict(zip(labels, self._wires, strict=True))
         self._functions: dict[tuple[int | None, str | None, bool], RowMap | None] = {}
@@ -40,14 +40,18 @@ class AnsatzCircuits(Circuits):
         if function := self._functions[key]:
             with suppress(FailedGuardError):
                 return function(*arguments)
-        return _row_by_row(qnode, arguments, trains_rows)
+        return _row_by_row(qnode, arguments, self._is_shared(arguments[1]), trains_rows)
+
+    def _is_shared(self, weights: Array) -> bool:
+        return weights.ndim == len(self._shape)
 
     def _trace(
         self, qnode: qml.QNode, arguments: Sequence[Array], trains_rows: bool
     ) -> RowMap | None:
         if not isinstance(self._device, RowDevice):
             return None
-        examples = [to_numpy(argument[0]) for argument in arguments]
+        x, weights = arguments
+        examples = [to_numpy(x[0]), to_numpy(weights if self._is_shared(weights) else weights[0])]
         shapes = (example.shape for example in examples)
         try:
             function = map_rows(qnode, *shapes, trains_rows=trains_rows, examples=examples)
@@ -76,7 +80,7 @@ class AnsatzCircuits(Circuits):
 
 
 def _row_by_row(
-    qnode: qml.QNode, arguments: Sequence[Array], trains_rows: bool
+    qnode: qml.QNode, arguments: Sequence[Array], is_shared: bool, trains_rows: bool
 ) -> tuple[Array, Pullback]:
     """A tape for each row, all in one job.
 
@@ -86,7 +90,8 @@ def _row_by_row(
 
     def table(trained: list[Array]) -> Array:
         rows = trained[1] if trains_rows else x
-        tapes = [qnode.construct((rows[k], trained[0][k]), {}) for k in range(len(x))]
+        own = [trained[0]] * len(x) if is_shared else trained[0]
+        tapes = [qnode.construct((rows[k], own[k]), {}) for k in range(len(x))]
         results = qml.execute(tapes, qnode.device, qnode.diff_method, "auto")
         return qml.math.stack([side_by_side(result) for result in results])
 

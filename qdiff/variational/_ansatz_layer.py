@@ -111,12 +111,16 @@ class AnsatzLayer(CircuitLayer[AnsatzCircuits]):
         place = (self.backend, torch_device, self.n_qubits, self._shot_rng, self._placement)
         return AnsatzCircuits(self.ansatz, self.outline.wires, *place)
 
-    def _arguments(self, x: Array, parameters: Sequence[Array]) -> list[Array]:
+    def _arguments(self, x: Array, parameters: Sequence[Array], apart: bool = False) -> list[Array]:
         (weights,) = parameters
-        return [x, namespace(x).broadcast_to(weights, (len(x), *weights.shape))]
+        return [
+            x,
+            namespace(x).broadcast_to(weights, (len(x), *weights.shape)) if apart else weights,
+        ]
 
     def _gradients(self, x: Array, cotangents: Sequence[Array]) -> list[Array]:
-        return [cotangents[1].sum(0)]
+        by_weight = cotangents[1]
+        return [by_weight.sum(0) if by_weight.ndim > self.weights.ndim else by_weight]
 
     def _row_gradients(self, x: Array, cotangents: Sequence[Array]) -> list[Array]:
         return [cotangents[1]]
@@ -128,14 +132,8 @@ class AnsatzLayer(CircuitLayer[AnsatzCircuits]):
         circuits, shots, trains_rows = self._circuits_on(x.device), self.shots, is_traced(x)
 
         def on_arrays(arrays: Sequence[Array]) -> tuple[list[Array], Callable[..., list[Array]]]:
-            arguments = self._arguments(arrays[0], arrays[1:])
-            values, pullback = circuits.run(arguments, shots, method, trains_rows)
-
-            def backward(cotangents: Sequence[Array]) -> list[Array]:
-                by_row, by_weight = pullback(cotangents[0])
-                return [by_row, by_weight.sum(0)]
-
-            return [values], backward
+            values, pullback = circuits.run(arrays, shots, method, trains_rows)
+            return [values], lambda cotangents: [*pullback(cotangents[0])]
 
         def in_torch(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
             qnode = circuits.qnode(shots, method)

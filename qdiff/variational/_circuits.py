@@ -21,7 +21,7 @@ Pullback = Callable[[Array], Sequence[Array]]
 class Circuits(ABC):
     """One device, and the model's QNode on it for each number of shots and gradient method.
 
-    The QNode's ``arguments`` come with a first axis for the rows.
+    The QNode's ``arguments`` have a first axis for the rows, unless all rows share them.
     """
 
     def __init__(

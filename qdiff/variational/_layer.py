@@ -143,7 +143,7 @@ class ReuploadingLayer(CircuitLayer[ReuploadingCircuits]):
         place = (self.backend, torch_device, self.n_qubits, self._shot_rng, self._placement)
         return ReuploadingCircuits(self.n_layers, self.edges, *place)
 
-    def _arguments(self, x: Array, parameters: Sequence[Array]) -> list[Array]:
+    def _arguments(self, x: Array, parameters: Sequence[Array], apart: bool = False) -> list[Array]:
         return [upload(x, *parameters)]
 
     def _gradients(self, x: Array, cotangents: Sequence[Array]) -> list[Array]:

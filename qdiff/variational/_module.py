@@ -71,8 +71,8 @@ class CircuitLayer(torch.nn.Module, Storable, ABC, Generic[OwnCircuits]):
         """The differentiable table for ``inputs``: rows of features, and then the parameters."""
 
     @abstractmethod
-    def _arguments(self, x: Array, parameters: Sequence[Array]) -> list[Array]:
-        """The QNode's arguments for each row of ``x``."""
+    def _arguments(self, x: Array, parameters: Sequence[Array], apart: bool = False) -> list[Array]:
+        """The QNode's arguments. Rows may share one, unless they are to be ``apart``."""
 
     @abstractmethod
     def _gradients(self, x: Array, cotangents: Sequence[Array]) -> list[Array]:
@@ -80,7 +80,7 @@ class CircuitLayer(torch.nn.Module, Storable, ABC, Generic[OwnCircuits]):
 
     @abstractmethod
     def _row_gradients(self, x: Array, cotangents: Sequence[Array]) -> list[Array]:
-        """The same for each row apart."""
+        """The same for each row, from arguments that were apart."""
 
     def _connect(
         self, in_features: int, diff_method: str, backend: Backend, shots: int | None

@@ -1,6 +1,7 @@
 """What the estimators minimise, and what an optimiser can ask about it on one batch."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,20 +29,26 @@ class Objective:
     train: Rows
     held_out: Rows | None
     is_classifier: bool
+    keeps_rows_apart: bool
 
     def evaluate(
         self, weights: Weights, rows: Rows, candidate: Weights | None = None
     ) -> tuple["Evaluation", Array | None]:
         """The loss on some rows, and a candidate's outputs for the held-out ones."""
-        arguments, shots = self.layer._arguments(rows.X, weights.circuit), self.layer.shots
-        if candidate is None or self.held_out is None:
+        shots, held_out = self.layer.shots, self.held_out
+        if candidate is None or held_out is None:
+            arguments = self.layer._arguments(rows.X, weights.circuit, self.keeps_rows_apart)
             run = self.circuits.run(arguments, shots, self.method)
             return Evaluation(self, rows, weights, *run), None
         if shots is None:
             evaluation, _ = self.evaluate(weights, rows)
             return evaluation, self.held_out_outputs(candidate)
         # On a processor, one job for both saves a wait in the queue.
-        extra, n_rows = self.layer._arguments(self.held_out.X, candidate.circuit), len(rows.X)
+        arguments = self.layer._arguments(rows.X, weights.circuit, apart=True)
+        extra, n_rows = (
+            self.layer._arguments(held_out.X, candidate.circuit, apart=True),
+            len(rows.X),
+        )
         values, pullback = self.circuits.run(_joined(arguments, extra), shots, self.method)
 
         def own_pullback(cotangent: Array) -> list[Array]:
@@ -89,8 +96,8 @@ class Evaluation:
         layer, (X, *_), weights = self._objective.layer, self._rows, self._weights
         steps = [like(rng.choice([-_SPSA_STEP, _SPSA_STEP], p.shape), p) for p in weights.circuit]
         above, below = (
-            layer._arguments(X, [p + sign * s for p, s in zip(weights.circuit, steps, strict=True)])
-            for sign in (1, -1)
+            layer._arguments(X, [*map(move, weights.circuit, steps)], apart=True)
+            for move in (operator.add, operator.sub)
         )
         values, _ = self._objective.circuits.run(_joined(above, below), layer.shots, None)
         change = ((values[: len(X)] - values[len(X) :]) @ weights.coef * self._by_output).sum()

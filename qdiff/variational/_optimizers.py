@@ -19,6 +19,7 @@ class Optimizer:
 
     default_rate: ClassVar[float] = 0.02
     needs_gradient: ClassVar[bool] = True
+    needs_row_gradients: ClassVar[bool] = False
     searches_line = False
     """Whether a step compares losses, which must then be exact and over all rows."""
     next_evaluation: Evaluation | None = None
@@ -55,7 +56,7 @@ class SPSA(Optimizer):
 class NaturalGradient(Optimizer):
     """The gradient under the damped Fisher information of the predictions (Amari, 1998)."""
 
-    default_rate = 0.2
+    default_rate, needs_row_gradients = 0.2, True
     _DAMPING = 0.1
 
     def step(self, evaluation: Evaluation) -> bool:

@@ -164,15 +164,16 @@ class TrainableModel(FittedModel):
             )
 
         alpha = check_number("alpha", design.alpha)
-        needs_gradient = resolve_optimizer(design.optimizer)[0].needs_gradient
+        optimizer, _ = resolve_optimizer(design.optimizer)
         return Objective(
             layer=self.layer_,
             circuits=self.layer_._circuits_on(device),
-            method=self.diff_method if needs_gradient else None,
+            method=self.diff_method if optimizer.needs_gradient else None,
             loss=resolve_loss(self.loss, self._losses),
             penalty=Penalty(design.penalty, alpha, train.count, self.ansatz is None),
             train=prepared(train),
             held_out=held_out and prepared(held_out),
+            keeps_rows_apart=optimizer.needs_row_gradients,
             is_classifier=train.y.ndim == 1,
         )
 

@@ -84,6 +84,27 @@ def test_values_and_gradients_are_those_of_default_qubit(table, ansatz, backend,
     )
 
 
+@pytest.mark.parametrize(
+    "angle",
+    [
+        lambda x, w: np.sin(w[0]) * (x[0] - 2 * x[1]) / w[1] + np.sum(-x) + w[0] ** 2,
+        lambda x, w: w[0] * x[0] * x[1],
+        lambda x, w: w[0] / (x[0] + 5),
+        lambda x, w: np.clip(w[0] * x[0], -1, 1),
+        lambda x, w: np.where(x[0] > 1.2, w[0], w[1]),
+    ],
+    ids=["affine", "product", "quotient", "clipped", "chosen"],
+)
+def test_many_rows_get_the_angles_and_gradients_of_single_ones(table, angle):
+    layer = AnsatzLayer(turned(angle), 3, random_state=0)
+    inputs = [x := torch.tensor(table[0], requires_grad=True), layer.weights]
+    many, single = layer(x), torch.stack([layer(row) for row in x])
+    torch.testing.assert_close(many, single)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(v.exp().sum(), inputs) for v in (many, single))
+    )
+
+
 def test_a_copy_of_the_built_in_circuit_is_that_layer(table):
     def copy(x, weights):
         for wire in range(3):

@@ -176,6 +176,23 @@ class Formula:
             registers = xp.concatenate([registers, framework.asarray(results)])
         return [output.replay(registers, framework) for output in self.outputs]
 
+    def is_affine(self, output: Gather) -> bool:
+        """Whether `output` is affine in the first input, for all values of the others."""
+        degrees = np.zeros(self.size)  # 2 stands for anything higher, and for no polynomial
+        degrees[self.inputs[0][0]] = 1
+        for name, operands, results, _ in self._steps:
+            parts = [operand.take(degrees) for operand in operands]
+            highest = np.max(parts, axis=0)
+            if name == "sum":
+                degrees[results] = highest.max(axis=1, initial=0)
+            elif name in ("add", "subtract", "negative"):
+                degrees[results] = highest
+            elif name in ("multiply", "divide"):
+                degrees[results] = np.minimum(parts[0] + parts[1] * (1 + (name == "divide")), 2)
+            else:
+                degrees[results] = 2 * (highest > 0)
+        return bool(output.take(degrees).max(initial=0) < 2)
+
     def _fill(self, registers: Floats) -> Floats:
         for name, operands, results, _ in self._steps:
             values = [operand.take(registers) for operand in operands]

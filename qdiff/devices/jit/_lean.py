@@ -6,6 +6,7 @@ simulating it.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -22,6 +23,8 @@ from qdiff.devices.base import RowDevice
 _MOST_QUANTITIES = 2048
 
 Table = Annotated[Array, "rows values"]
+_Inputs = tuple[Floats, np.ndarray | None, Callable[[Sequence[Array]], list[Floats]]]
+"""Rows of angles, any traced first states, and the pullback from those to the arguments."""
 
 
 class FailedGuardError(Exception):
@@ -38,6 +41,7 @@ class LeanFunction:
         self._initial, self.is_batched = traced.initial, traced.is_batched
         self._angles, *states, self._guarded = formula.outputs
         self._states = states[0] if states else None
+        self._shapes = [shape for _, shape in formula.inputs]
 
         size = traced.readout.quantities.size
         readings = Readings(Framework(), traced.readout.quantities, None)
@@ -93,41 +97,77 @@ class LeanFunction:
         Each of the `others` is shared, or has an axis for the rows too. Arrays on a GPU stay there
         if `x` is just the angles.
         """
-        formula, states, n_rows = self._formula, self._states, len(x)
-        first, _ = formula.inputs[0]
+        first, _ = self._formula.inputs[0]
         is_direct = self._angles.run == first and not (others or self._guards)
         if is_direct and self._matrix is self._offsets is self._initial is None:
-            numbers, to_angles = self._run(x.reshape(n_rows, first.stop), None)
+            numbers, to_angles = self._run(x.reshape(len(x), first.stop), None)
             return numbers, lambda cotangent: [to_angles(cotangent)[0].reshape(x.shape)]
 
-        arrays = list(zip((x, *others), formula.inputs, strict=True))
-        tables = [
-            to_numpy(array).reshape(n_rows if array.ndim > len(shape) else 1, math.prod(shape))
-            for array, (_, shape) in arrays
-        ]
-        registers = formula.forward_rows(tables, n_rows)
-        if self._guards and (self._guards != (self._guarded.take(registers) != 0).T).any():
-            raise FailedGuardError
-        initial = self._initial
-        if states is not None:
-            initial = like(states.take(registers).reshape(-1, n_rows).T.astype(complex, "C"), x)
-        numbers, pullback = self._run(like(self._angles.take(registers)[0].T.copy(), x), initial)
+        arrays = [to_numpy(array) for array in (x, *others)]
+        is_shared = [array.shape for array in arrays[1:]] == self._shapes[1:]
+        is_quicker = is_shared and len(x) > 2 * first.stop and self._is_affine
+        angles, states, to_arrays = (self._by_product if is_quicker else self._by_row)(arrays)
+        numbers, pullback = self._run(
+            like(angles, x), self._initial if states is None else like(states, x)
+        )
 
         def backward(cotangent: Table) -> list[Array]:
             table = to_numpy(cotangent)
             by_input = pullback(like(table if self._matrix is None else table @ self._matrix.T, x))
+            return [like(gradient, x) for gradient in to_arrays(by_input)]
+
+        return like(self._read_out(to_numpy(numbers)), x), backward
+
+    @cached_property
+    def _is_affine(self) -> bool:
+        is_plain = self._states is None and not self._guards
+        return is_plain and self._formula.is_affine(self._angles)
+
+    def _by_row(self, arrays: list[Floats]) -> _Inputs:
+        """The formula for each row."""
+        formula, states, n_rows = self._formula, self._states, len(arrays[0])
+        has_rows = [a.ndim > len(shape) for a, shape in zip(arrays, self._shapes, strict=True)]
+        tables = [
+            array.reshape(n_rows if is_apart else 1, math.prod(shape))
+            for array, shape, is_apart in zip(arrays, self._shapes, has_rows, strict=True)
+        ]
+        registers = formula.forward_rows(tables, n_rows)
+        if self._guards and np.not_equal(self._guarded.take(registers).T != 0, self._guards).any():
+            raise FailedGuardError
+
+        def backward(by_input: Sequence[Array]) -> list[Floats]:
             gradients = np.zeros(registers.shape)
             self._angles.add(to_numpy(by_input[0]).T, gradients)
             if states is not None:
                 states.add(to_numpy(by_input[1]).real.T, gradients)
             formula.backward(registers, gradients)
-            parts = [
-                gradients[block].T if array.ndim > len(shape) else gradients[block].sum(1)
-                for array, (block, shape) in arrays
+            return [
+                (gradients[block].T if is_apart else gradients[block].sum(1)).reshape(array.shape)
+                for array, (block, _), is_apart in zip(
+                    arrays, formula.inputs, has_rows, strict=True
+                )
             ]
-            return [like(p.reshape(a.shape), x) for p, (a, _) in zip(parts, arrays, strict=True)]
 
-        return like(self._read_out(to_numpy(numbers)), x), backward
+        initial = None
+        if states is not None:
+            initial = states.take(registers).reshape(-1, n_rows).T.astype(complex, "C")
+        return self._angles.take(registers)[0].T.copy(), initial, backward
+
+    def _by_product(self, arrays: list[Floats]) -> _Inputs:
+        """Angles that are affine in a row follow from those at the origin and the unit vectors."""
+        x, *shared = arrays
+        rows = x.reshape(len(x), -1)
+        corners = np.eye(rows.shape[1] + 1, rows.shape[1]).reshape(-1, *x.shape[1:])
+        angles, _, to_arrays = self._by_row([corners, *shared])
+        offsets, slopes = angles[-1], angles[:-1] - angles[-1]
+
+        def backward(by_input: Sequence[Array]) -> list[Floats]:
+            by_angle = to_numpy(by_input[0])
+            by_slope = rows.T @ by_angle
+            by_corner = np.vstack([by_slope, by_angle.sum(0) - by_slope.sum(0)])
+            return [(by_angle @ slopes.T).reshape(x.shape), *to_arrays([by_corner])[1:]]
+
+        return rows @ slopes + offsets, None, backward
 
     def _read_out(self, numbers: Floats) -> Floats:
         table = numbers if self._matrix is None else numbers @ self._matrix
