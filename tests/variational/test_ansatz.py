@@ -55,7 +55,7 @@ def named_wires(x, weights):
 
 LADDER = Ansatz(ladder, weights=(2, 2, 2))
 ANSATZE = [LADDER, Ansatz(templates, (1, 3, 3)), Ansatz(amplitudes, (2, 2)), Ansatz(named_wires, 2)]
-BRIEF = {"ansatz": Ansatz(projections, (3, 11)), "max_iter": 30, "learning_rate": 0.05}
+BRIEF = {"ansatz": Ansatz(projections, (3, 31)), "max_iter": 30, "learning_rate": 0.05}
 
 
 @parametrize_with_checks([QuantumRegressor(**BRIEF), QuantumClassifier(**BRIEF)])
