@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from numba import njit
 from numba.core.caching import FunctionCache
 from numba.core.errors import NumbaError
@@ -15,7 +16,9 @@ from qiskit.primitives import PrimitiveJob, PrimitiveResult
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import SamplerV2
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from torch.autograd import forward_ad
 
+from qdiff._arrays import is_transformed
 from qdiff.devices.ibm import _fake_noise
 from qdiff.engine import compiler, lanes
 from qdiff.engine.lanes import count_bits, gather, load, scatter, store
@@ -110,3 +113,13 @@ class TestIbmTranspile:
         with pytest.raises(BaseException, match="unreachable") as caught:
             transpile(circuit, AerSimulator(), optimization_level=0)
         assert caught.typename == "PanicException"
+
+
+class TestTorch:
+    def test_transforms_and_forward_mode_show_in_private_state(self):
+        """`qdiff._arrays.is_transformed`"""
+        x, seen = torch.ones(2), []
+        torch.func.vmap(lambda row: seen.append(is_transformed(row)) or row)(x)
+        with forward_ad.dual_level():
+            seen += [is_transformed(forward_ad.make_dual(x, x)), is_transformed(x)]
+        assert seen == [True, True, False]

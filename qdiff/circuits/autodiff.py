@@ -33,6 +33,10 @@ class Framework:
     def asarray(self, value: object, dtype: str = "float64") -> Array:
         return np.asarray(value, dtype)
 
+    def updates_in_place(self, needs_gradient: bool) -> bool:
+        """Whether ``a += b`` changes the array, where otherwise it gives its name a new one."""
+        return True
+
     def columns(self, values: Array) -> Sequence[Array]:
         """The slices along the last axis."""
         return list(values.T)
@@ -61,6 +65,9 @@ class Autograd(Framework):
         if not isinstance(value, ArrayBox):
             return np.asarray(value, dtype)
         return value * np.ones((), dtype)  # a box may hold a Python float, which has no astype
+
+    def updates_in_place(self, needs_gradient: bool) -> bool:
+        return not needs_gradient
 
     def stack(self, arrays: Sequence[Array]) -> Array:
         return _autograd_stack(*arrays)

@@ -30,6 +30,9 @@ class Jax(Framework):
     def asarray(self, value: Any, dtype: str = "float64") -> Array:
         return self.xp.asarray(value, jax.dtypes.canonicalize_dtype(dtype))
 
+    def updates_in_place(self, needs_gradient: bool) -> bool:
+        return False
+
     def columns(self, values: Array) -> Sequence[Array]:
         return self.xp.unstack(values, axis=-1)
 
@@ -87,7 +90,9 @@ def _lower(context: Any, *operands: Any, derivative: Derivative) -> Sequence[Any
     callback = partial(_on_host, derivative.mapped(), kinds)
     if jax.device_count() > 1:
         return mlir.lower_fun(partial(jax.pure_callback, callback, kinds))(context, *operands)
-    options: dict[str, Any] = {"has_side_effect": False, "returns_token": False}
+    # XLA would merge like calls, and move one out of a loop, so that all had the same shots.
+    has_shots = any(request.shots for request in derivative.function.requests)
+    options: dict[str, Any] = {"has_side_effect": has_shots, "returns_token": False}
     arguments = context, callback, None, operands, context.avals_in, kinds
     return mlir.emit_python_callback(*arguments, **options)[0]
 

@@ -1,5 +1,8 @@
 """Traced arithmetic against NumPy and torch, and its pullback against finite differences."""
 
+from functools import partial
+
+import autoray
 import numpy as np
 import pennylane as qml
 import pytest
@@ -9,7 +12,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from qdiff.circuits.torch_bridge import Torch
-from qdiff.circuits.tracer import Formula, Graph, TracedArray, UntraceableError, numbers_of
+from qdiff.circuits.tracer import (
+    Formula,
+    Graph,
+    TracedArray,
+    UntraceableError,
+    keeping_stand_ins_whole,
+    numbers_of,
+)
 
 M = np.arange(12.0).reshape(3, 4) / 7
 UNARY = """
@@ -24,6 +34,12 @@ def assigned(a, b):
     result[0] = b
     result[:, 1] += a[:, 0] * 2
     return result
+
+
+def assigned_to_copies(a, b):
+    for copy in a.astype(float), +a, np.conj(a), qml.math.array(a, like=a):
+        copy[0] = b
+    return a * b
 
 
 # Of a with shape (2, 3), and b with shape (3,).
@@ -44,6 +60,10 @@ IN_NUMPY = {
     "contractions": lambda a, b: np.einsum("...j,jk,j", a, M, b) + np.tensordot(a, M, 1),
     "choices": lambda a, b: np.where((a > b) & ~(a <= 0.3), a**2, b) + np.clip(a, 0.3, 0.6),
     "assignment": assigned,
+    "copies": assigned_to_copies,
+    "whole division": lambda a, b: a * ((0 * b + 1) // 0.1) + (a - 3) // b,
+    "several arrays": lambda a, b: np.concatenate(np.atleast_2d(a, b, np.arange(3))),
+    "booleans": lambda a, b: a * ((a > b).astype(float) + (a > 0.3) + ((a < 0.2) | (a != b))),
     "qml.math": lambda a, b: qml.math.stack([qml.math.sin(b), qml.math.cast(a[0], float) * b]),
     "qml.numpy": lambda a, b: (
         qml.numpy.array([b[0], 0.5]) @ qml.numpy.exp(a) + qml.numpy.array(2.0) * b
@@ -53,13 +73,15 @@ IN_TORCH = {
     "functions": lambda a, b: torch.atan(a) * torch.sigmoid(b) + torch.relu(a - b) + a.sin().pow(2),
     "axes": lambda a, b: torch.cat([a, b.unsqueeze(0)], dim=0).sum(dim=1, keepdim=True),
     "constants": lambda a, b: torch.tensor(M).T @ b - torch.tensor(M[0]) / torch.stack([b[0]] * 4),
+    "where": lambda a, b: a.where(a > b, 2 * b) + torch.tensor(M[0, :3]).where(a < 0.5, a),
     "detach": lambda a, b: a.detach() * torch.clamp(b, min=0.4) + qml.math.detach(b) * a,
 }
 
 
 def traced(function, *shapes, trainable=True):
     graph = Graph(None)
-    result = function(*(TracedArray.of(graph, graph.input(shape, trainable)) for shape in shapes))
+    with keeping_stand_ins_whole():
+        result = function(*(TracedArray.of(graph, graph.input(s, trainable)) for s in shapes))
     return Formula(graph, [numbers_of(result, graph)])
 
 
@@ -170,8 +192,10 @@ def test_a_large_table_reads_its_shared_columns_once():
         lambda a: np.asarray(a, float),
         torch.max,
         lambda a: a.repeat(2),
+        lambda a: (a > 0) + (a != 1)[::-1],
+        lambda a: np.linalg.diagonal(np.tile(a, (3, 3, 1))),
     ],
-    ids=["sort", "fft", "complex", "cast", "torch.max", "repeat"],
+    ids=["sort", "fft", "complex", "cast", "torch.max", "repeat", "booleans", "namesake"],
 )
 def test_what_has_no_rule_is_refused(function):
     with pytest.raises((UntraceableError, AttributeError)):
@@ -181,3 +205,19 @@ def test_what_has_no_rule_is_refused(function):
 def test_a_huge_product_is_refused_before_it_takes_memory():
     with pytest.raises(UntraceableError, match="numbers to compute"):
         traced(lambda a: a @ a, (1000, 1000))
+
+
+def test_pennylane_takes_a_trainable_stand_in_for_autograd_s():
+    """What `qdiff.circuits.tracer._dispatch` relies on."""
+    graph = Graph(None)
+    data, weights = (TracedArray.of(graph, graph.input((3,), flag)) for flag in (False, True))
+    assert qml.math.requires_grad(weights) and not qml.math.requires_grad(data)
+    with keeping_stand_ins_whole():
+        assert isinstance(qml.math.stack([weights, data]), TracedArray)
+
+
+def test_autoray_is_left_as_it_was_outside_a_trace():
+    with pytest.raises(UntraceableError):
+        traced(np.sort, (3,))
+    for name in "array", "concatenate", "hstack", "stack", "vstack":
+        assert not isinstance(autoray.get_lib_fn("autograd", name), partial)

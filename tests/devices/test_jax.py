@@ -1,11 +1,14 @@
 """JAX as the caller of plain and of jitted QNodes, against torch's backprop on default.qubit."""
 
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 import pytest
 import torch
+from jax.interpreters import mlir
 from numpy.testing import assert_allclose
 
 import qdiff
@@ -113,3 +116,37 @@ def test_a_second_derivative_needs_max_diff_and_a_branch_is_an_error():
     branch = make(lambda x: [qml.RX(x if x > 0 else -x, 0), qml.expval(qml.Z(0))][1])
     with pytest.raises(TypeError, match="a branch"):
         qdiff.jit(branch)(jnp.array(0.1))
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_like_calls_in_one_compiled_function_each_draw_their_own_shots(wrapper):
+    u = WRAPPERS[wrapper](make(lambda x: [qml.RY(x, 0), qml.expval(qml.Z(0))][1], shots=10**6))
+
+    def repeated(function, x):
+        return jax.lax.scan(lambda carry, _: (carry, function(x)), 0, length=3)[1]
+
+    in_a_row = jax.jit(lambda x: jnp.stack([u(x), u(x), u(x)]))(1.0)
+    in_loops = jax.jit(lambda x: [repeated(u, x), repeated(jax.grad(u), x)])(1.0)
+    assert [len(np.unique(values)) for values in (in_a_row, *in_loops)] == [3, 3, 3]
+
+
+def test_an_augmented_assignment_means_what_it_does_in_the_caller_s_framework():
+    def accumulating(x):
+        angles = 1.5 * x
+        for _ in range(2):
+            qml.AngleEmbedding(angles, [0, 1])
+            angles += x  # NumPy changes the first embedding too, and the others do not
+        return qml.expval(qml.Z(0))
+
+    fast, plain = qdiff.jit(make(accumulating)), make(accumulating, "default.qubit")
+    for x in X[0], jnp.array(X[0]):
+        assert_allclose(fast(x), plain(x), atol=1e-12)
+    x = qml.numpy.array(X[0])
+    assert_allclose(qml.grad(fast)(x), qml.grad(plain)(x), atol=1e-12)
+
+
+def test_jax_s_callback_takes_the_arguments_that_we_give_it():
+    """`qdiff.circuits.jax_bridge._lower` calls it, and JAX makes no promise about it."""
+    names = list(inspect.signature(mlir.emit_python_callback).parameters)
+    assert names[:6] == ["ctx", "callback", "token", "operands", "operand_avals", "result_avals"]
+    assert {"has_side_effect", "returns_token"} <= set(names)

@@ -4,10 +4,11 @@ import copy
 import inspect
 import math
 import pickle
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pennylane as qml
 import pytest
 import torch
@@ -426,3 +427,17 @@ def test_one_row_s_trace_maps_over_rows(method):
     assert_allclose(table, np.column_stack(reference(X, W)), atol=1e-12)
     gradients = tuple(map(torch.tensor, pullback(2 * (table - 0.3))))
     assert_same(gradients, torch_gradients(reference, X, W), 1e-11)
+
+
+def test_an_array_with_labels_is_not_taken_for_a_plain_one():
+    circuit = on_batch(lambda x: [qml.RX(x[0], 0), qml.expval(qml.Z(0))][1])
+    for labels, angle in ([1, 0], 0.7), ([0, 1], 0.2):
+        with pytest.warns(UntracedWarning, match="plain array"):
+            assert circuit(pd.Series([0.2, 0.7], labels)) == pytest.approx(np.cos(angle))
+
+
+def test_an_ordered_dict_is_traced_as_a_dict_is():
+    circuit = on_batch(lambda state: [qml.RX(state["x"], 0), qml.expval(qml.Z(0))][1])
+    x = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
+    circuit(OrderedDict(x=x)).backward()
+    assert x.grad == pytest.approx(-np.sin(0.3))

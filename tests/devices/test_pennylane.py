@@ -10,7 +10,7 @@ import torch
 from qdiff._queuing import unrecorded
 from qdiff.circuits.operators import with_parameters
 from qdiff.devices import BatchDevice
-from qdiff.devices._pennylane import uncached
+from qdiff.devices._pennylane import returned_like, uncached
 
 
 def test_a_device_with_its_own_gradient_is_handed_the_caller_s_tensors():
@@ -32,6 +32,13 @@ def test_the_execution_cache_goes_by_a_tape_s_cached_hash():
     tape, cache = qml.tape.QuantumScript([qml.H(0)], [qml.probs(0)]), {}
     qml.execute([tape, tape, uncached(tape)], qml.device("default.qubit"), cache=cache)
     assert len(cache) == 2
+
+
+def test_a_qnode_keeps_how_its_function_nested_the_measurements():
+    """`qdiff.devices._pennylane.returned_like`"""
+    qnode = qml.QNode(lambda: [qml.probs(0), qml.probs(1)], BatchDevice(), shots=[1, 2])
+    nest = returned_like(qnode, qnode.construct((), {}))
+    assert nest((("a", "b"), ("c", "d"))) == (["a", "b"], ["c", "d"])
 
 
 def test_an_open_queue_keeps_other_threads_from_recording():

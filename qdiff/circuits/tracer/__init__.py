@@ -6,6 +6,7 @@ like steps, so that a thousand gates that each compute their own angle cost a fe
 """
 
 from qdiff.circuits.tracer._array import TracedArray, Tracing, holds_traced, numbers_of
+from qdiff.circuits.tracer._dispatch import keeping_stand_ins_whole
 from qdiff.circuits.tracer._errors import TracedValueError, UntraceableError
 from qdiff.circuits.tracer._formula import Formula, Gather
 from qdiff.circuits.tracer._graph import Graph
@@ -19,5 +20,6 @@ __all__ = [
     "Tracing",
     "UntraceableError",
     "holds_traced",
+    "keeping_stand_ins_whole",
     "numbers_of",
 ]

@@ -1,10 +1,10 @@
 """The stand-in for an array, as NumPy, torch and PennyLane see it."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NoReturn
 
-import autoray
 import numpy as np
 import pennylane as qml
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -36,7 +36,7 @@ class TracedArray(NDArrayOperatorsMixin):
 
     @staticmethod
     def of(graph: Graph, numbers: Integers) -> "TracedArray":
-        kind = _TrainableArray if graph.trainable[numbers].any() else TracedArray
+        kind = TrainableArray if graph.trainable[numbers].any() else TracedArray
         return kind(graph, np.asarray(numbers))
 
     @property
@@ -83,12 +83,20 @@ class TracedArray(NDArrayOperatorsMixin):
         return np.asarray(self)
 
     def double(self) -> "TracedArray":
-        return self
+        return self * 1.0 if self._has_booleans else self
 
     def astype(self, dtype: Any, copy: bool = True) -> "TracedArray":
         if np.dtype(dtype).kind not in "fc":
             self._refuse_value(f"astype({np.dtype(dtype)})")
-        return self
+        return self.copy() if copy and not self._has_booleans else self.double()
+
+    def where(self, condition: Any, other: Any) -> "TracedArray":
+        """Torch's method, whose arguments come in another order than its function's."""
+        return self._call("where", condition, self, other)
+
+    @property
+    def _has_booleans(self) -> bool:
+        return bool(self.graph.is_boolean[self.numbers].any())
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -132,14 +140,19 @@ class TracedArray(NDArrayOperatorsMixin):
         if method != "__call__" or options:
             raise self.graph.refuse(f"it calls {ufunc.__name__}.{method} with options")
         result = self._call(ufunc.__name__, *inputs)
-        if isinstance(out, TracedArray) and not out.ndim:  # `+=` leaves a number as it was
-            return result
+        if isinstance(out, TracedArray):
+            is_mutable = out.ndim and self.graph.framework.updates_in_place(out.needs_gradient)
+            if not is_mutable:  # then `+=` leaves other names, and earlier gates, as they were
+                return result
         if out is not None:
             out[...] = result
         return result if out is None else out
 
     def __array_function__(self, function: Callable, _: object, args: tuple, kwargs: dict) -> Any:
-        return self._call(function.__name__, *args, **kwargs)
+        module, name = function.__module__, function.__name__
+        if module != "numpy" and name != "norm":  # `np.linalg.diagonal` is not `np.diagonal`
+            raise self.graph.refuse(f"it calls {module}.{name}")
+        return self._call(name, *args, **kwargs)
 
     @classmethod
     def __torch_function__(
@@ -150,6 +163,8 @@ class TracedArray(NDArrayOperatorsMixin):
         name = functions.ALIASES.get(name, name)
         if name in functions.NOT_TORCH | (functions.MOVES - functions.TORCH_MOVES):
             raise traced.graph.refuse(f"it calls torch.{name}")
+        if function is sys.modules["torch"].Tensor.where:
+            return _as_array(args[0], traced.graph).where(*args[1:], **(kwargs or {}))
         return traced._call(name, *args, **_as_numpy(kwargs or {}))
 
     def __bool__(self) -> bool:
@@ -189,6 +204,8 @@ class TracedArray(NDArrayOperatorsMixin):
             return getattr(np, name)(self.numbers, *args[1:], **kwargs)
         if name in functions.MOVES:
             first, *rest = args
+            if name.startswith("atleast") and rest:
+                return tuple(self._call(name, array) for array in args)
             is_list = isinstance(first, list | tuple)
             numbers = [numbers_of(a, graph) for a in first] if is_list else numbers_of(first, graph)
             moved = getattr(np, name)(numbers, *rest, **kwargs)
@@ -213,28 +230,8 @@ class TracedArray(NDArrayOperatorsMixin):
         return self.of(graph, result)
 
 
-class _TrainableArray(TracedArray):
+class TrainableArray(TracedArray):
     """PennyLane takes it for autograd's, and so keeps the gates that its gradient needs."""
-
-
-autoray.register_backend(TracedArray, "numpy")
-autoray.register_backend(_TrainableArray, "autograd")
-autoray.register_backend(ImaginaryArray, "numpy")
-
-
-def _unless_traced(own: Callable[..., Any], autograds: Callable[..., Any]) -> Callable[..., Any]:
-    def function(first: Any, *args: Any, **kwargs: Any) -> Any:
-        items = first if isinstance(first, list | tuple) else [first]
-        is_ours = any(isinstance(item, TracedArray) for item in items)
-        return (own if is_ours else autograds)(first, *args, **kwargs)
-
-    return function
-
-
-# Under `qml.math`, autograd's forms of these would break a stand-in up into its elements.
-for _name in ("array", "asarray", "concatenate", "hstack", "stack", "vstack"):
-    _own = (lambda value, **_: Tracing().asarray(value)) if "array" in _name else getattr(np, _name)
-    autoray.register_function("autograd", _name, partial(_unless_traced, _own), wrap=True)
 
 
 class Tracing(Framework):

@@ -119,13 +119,14 @@ def _einsum(subscripts: str, *operands: Traced) -> Traced:
 
 #: The rest, under NumPy's names. Truth is 0 or 1.
 FUNCTIONS: dict[str, Callable[..., Traced]] = {
-    **dict.fromkeys(["real", "conj", "conjugate", "positive"], lambda a: a),
+    **dict.fromkeys(["conj", "conjugate", "positive"], np.copy),
     **dict.fromkeys(["imag", "zeros_like"], lambda a: a.filled(0)),
     **dict.fromkeys(["iscomplexobj", "iscomplex"], lambda a: False),
     **dict.fromkeys(["logical_and", "bitwise_and"], lambda a, b: (a != 0) * (b != 0)),
-    **dict.fromkeys(["logical_or", "bitwise_or"], lambda a, b: abs(a) + abs(b) != 0),
+    **dict.fromkeys(["logical_or", "bitwise_or"], lambda a, b: np.maximum(abs(a), abs(b)) != 0),
     **dict.fromkeys(["logical_not", "invert"], lambda a: a == 0),
     **dict.fromkeys(["deg2rad", "radians"], lambda a: a * (np.pi / 180)),
+    "real": lambda a: a,
     "ones_like": lambda a: a.filled(1),
     "negative": lambda a: a * -1.0,
     "square": lambda a: a * a,
@@ -134,13 +135,13 @@ FUNCTIONS: dict[str, Callable[..., Traced]] = {
     "exp2": lambda a: 2**a,
     "log2": lambda a: np.log(a) / np.log(2),
     "log10": lambda a: np.log(a) / np.log(10),
-    "floor_divide": lambda a, b: np.floor(a / b),
+    "floor_divide": lambda a, b: np.floor((a - a % b) / b + 0.5),  # 1 // 0.1 is 9, not 10
     "ceil": lambda a: -np.floor(-a),
     "sigmoid": lambda a: 0.5 + 0.5 * np.tanh(0.5 * a),
     "relu": lambda a: np.where(a <= 0, 0, a),
     "greater": lambda a, b: np.less(b, a),
     "greater_equal": lambda a, b: np.less_equal(b, a),
-    "not_equal": lambda a, b: 1 - np.equal(a, b),
+    "not_equal": lambda a, b: np.equal(a, b) == 0,
     "clip": _clip,
     "isclose": _isclose,
     "allclose": lambda *arguments, **options: _isclose(*arguments, **options).all(),

@@ -168,11 +168,11 @@ class JittedQNode:
         framework, trainable = framework_of(arrays, self._interface), list(map(is_traced, arrays))
         if framework.compiles:
             return self._compiled(args, kwargs, trainable, framework)
-        libraries = set(map(_library, arrays))
-        has_values = "torch.func" not in libraries
+        tensors = [array for array in arrays if is_tensor(array)]
+        has_values = not any(map(is_transformed, tensors))
         examples = list(map(_value, arrays)) if has_values else None
         trace = Trace(self.qnode, args, kwargs, trainable, examples)
-        is_plain = has_values and "cuda" not in libraries
+        is_plain = has_values and all(tensor.is_cpu for tensor in tensors)
         is_first_order = trace.gradients.max_order == 1 or not any(trainable)
         if not (is_plain and is_first_order and (lean := trace.lean)):
             return lambda arrays: trace.run(arrays, framework)
@@ -220,10 +220,12 @@ class JittedQNode:
 
 
 def _library(array: Array) -> str:
+    """What kind of array it is, and on which GPU, since a runner serves only one."""
     if type(array) is np.ndarray or isinstance(array, float):
         return "numpy"
     if is_tensor(array):
-        return "torch.func" if is_transformed(array) else "cuda" if array.is_cuda else "torch"
+        place = "torch" if array.is_cpu else str(array.device)
+        return f"torch.func on {place}" if is_transformed(array) else place
     library = qml.math.get_interface(array)
     return "numpy" if isinstance(array, np.ndarray) else library
 
@@ -264,7 +266,7 @@ def _untraced(arrays: Sequence[Array]) -> NoReturn:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, NoKeyError):
-        return "an argument is complex, or an object that may change unseen"
+        return "an argument is complex, or an object that is neither a plain array nor a constant"
     return str(error)
 
 

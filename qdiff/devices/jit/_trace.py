@@ -26,9 +26,10 @@ from qdiff.circuits.tracer import (
     Tracing,
     UntraceableError,
     holds_traced,
+    keeping_stand_ins_whole,
     numbers_of,
 )
-from qdiff.circuits.tracing import TracedCircuit, trace
+from qdiff.circuits.tracing import TracedCircuit, framework_of, trace
 from qdiff.devices._execution import Gradients, execute
 from qdiff.devices._pennylane import returned_like
 from qdiff.devices.base import RowDevice, own_gradients
@@ -66,7 +67,9 @@ class Trace:
         self.device: RowDevice = qnode.device
         if type(self.device).execute is not RowDevice.execute:
             raise UntraceableError(f"{self.device.name} executes tapes, not rows of angles")
-        graph, flags = Graph(examples), iter(trainable)
+        arrays: list[Array] = []
+        with_arrays((args, kwargs), arrays.append)
+        graph, flags = Graph(examples, framework_of(arrays)), iter(trainable)
 
         def stand_in(array: Array) -> TracedArray:
             return TracedArray.of(graph, graph.input(getattr(array, "shape", ()), next(flags)))
@@ -76,7 +79,7 @@ class Trace:
         recording = sys.modules["torch"].enable_grad() if "torch" in sys.modules else nullcontext()
         try:
             # PennyLane's recording is global. An open queue holds its lock, so threads take turns.
-            with qml.queuing.AnnotatedQueue(), recording:
+            with qml.queuing.AnnotatedQueue(), recording, keeping_stand_ins_whole():
                 tapes = self._record(copy.copy(qnode), args, kwargs, any(trainable))
                 self._bind(tapes, graph)
         except (TracedValueError, UntraceableError):
