@@ -1,9 +1,10 @@
 """The projected kernel, with the covariant map on a chain unless another is named.
 
-sQUlearn's `ProjectedQuantumKernel` runs the same circuit on its Qulacs and PennyLane executors,
-with its caches off. The PennyLane peer is written by hand: one broadcast QNode on `default.qubit`
-for all expectations, then scikit-learn's RBF kernel. No peer reaches 100 qubits; there the first
-call, which records the Pauli propagation, is timed apart. Accuracies are on held-out rows.
+sQUlearn's `ProjectedQuantumKernel` runs the same circuit with its caches off, on Qulacs and, in the
+smallest job, on its slower default executor. The PennyLane peer is written by hand: one broadcast
+QNode on `default.qubit` for all expectations, then scikit-learn's RBF kernel. These peers hold a
+state, so none runs at 100 qubits; there our first call is timed apart. Accuracies are on held-out
+rows.
 """
 
 import numpy as np
@@ -46,16 +47,14 @@ def matrices():
     for n_wires, count in ((4, 20), (10, 100), (10, 1000)):
         X = rows(count, 2 * n_wires)
         kernel = ProjectedKernel(CovariantMap(chain(n_wires), THETA), GAMMA)
-        yield race(
-            f"Gram matrix, {n_wires} qubits, {count:,} rows",
-            "kernel",
-            lambda kernel=kernel, X=X: kernel(X),
-            {
-                "PennyLane": lambda X=X: rbf_kernel(np.stack(bloch_vectors(X), 1), gamma=GAMMA),
-                "sQUlearn on Qulacs": squlearn(n_wires, "qulacs", X),
-                "sQUlearn on PennyLane": squlearn(n_wires, "pennylane", X),
-            },
-        )
+        peers = {
+            "PennyLane": lambda X=X: rbf_kernel(np.stack(bloch_vectors(X), 1), gamma=GAMMA),
+            "sQUlearn on Qulacs": squlearn(n_wires, "qulacs", X),
+        }
+        if count <= 20:
+            peers["sQUlearn on PennyLane"] = squlearn(n_wires, "pennylane", X)
+        job = f"Gram matrix, {n_wires} qubits, {count:,} rows"
+        yield race(job, "kernel", lambda kernel=kernel, X=X: kernel(X), peers)
 
 
 def gradient():
