@@ -40,6 +40,10 @@ class Problem(ABC):
         """The weighted sum of these rows' losses, given each machine's output for each."""
 
     @abstractmethod
+    def errors(self, scores: Floats) -> Floats:
+        """Each row's weighted error, as the estimator's score counts it."""
+
+    @abstractmethod
     def ideal_features(self) -> Floats:
         """Rows whose inner products are the kernel that would fit the targets best."""
 
@@ -116,11 +120,18 @@ class Classification(Problem):
 
     def prediction_loss(self, scores: Floats) -> float:
         """A smooth count of errors, which tells settings apart on far fewer rows than the count."""
+        return float(self.weights @ expit(-_STEEPNESS * self._margins(scores)))
+
+    def errors(self, scores: Floats) -> Floats:
+        return self.weights * (self._margins(scores) <= 0)
+
+    def _margins(self, scores: Floats) -> Floats:
+        """Each row's least margin, among the machines of its own class."""
         n_classes = (1 + math.isqrt(1 + 8 * scores.shape[1])) // 2  # from the number of pairs
         earlier, later = np.triu_indices(n_classes, 1)
         own = self.targets[:, None]
         margins = np.select([own == later, own == earlier], [scores, -scores], np.inf)
-        return float(self.weights @ expit(-_STEEPNESS * margins.min(axis=1)))
+        return margins.min(axis=1)
 
     def folds(self, count: int) -> Integers:
         """Each class is spread over the folds. Its only row is never held out."""
@@ -164,7 +175,10 @@ class Regression(Problem):
         return coefficients, svm.intercept_
 
     def prediction_loss(self, scores: Floats) -> float:
-        return float(self.weights @ (scores[:, 0] - self.targets) ** 2)
+        return float(self.errors(scores).sum())
+
+    def errors(self, scores: Floats) -> Floats:
+        return self.weights * (scores[:, 0] - self.targets) ** 2
 
     def ideal_features(self) -> Floats:
         return self.targets[:, None]

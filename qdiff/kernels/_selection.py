@@ -47,10 +47,37 @@ class CrossValidation:
         return submatrix(gram, self.rows, self.rows)
 
     def choose(self, grams: Mapping[Key, Floats], penalties: Sequence[float]) -> tuple[Key, float]:
-        """The best of all pairs of a matrix of ``rows`` and a C. Ties go to the earlier one."""
+        """The best pair of a matrix of ``rows`` and a C, if it clearly beats the usual one.
+
+        That is the first matrix with the problem's own C. Among so many candidates some look
+        better by chance, so the gain in errors must pass its standard error.
+        """
+        usual, (key, C) = next(iter(grams)), self._race(grams, penalties)
+        gains = self._errors(grams[usual], self.problem.C) - self._errors(grams[key], C)
+        is_clear = gains.sum() > np.sqrt(len(gains)) * gains.std()
+        return (key, C) if is_clear else (usual, self.problem.C)
+
+    def _errors(self, gram: Floats, C: float) -> Floats:
+        """The error of each row while it is held out."""
+        errors = []
+        for held, kept in self._splits():
+            trial, steps = replace(self.problem.restrict(kept), C=C), _STEPS_A_ROW * len(kept)
+            coefficients, intercepts, _ = trial.solve_within(
+                submatrix(gram, kept, kept), steps, _TOLERANCE
+            )
+            scores = submatrix(gram, held, kept) @ coefficients + intercepts
+            errors.append(self.problem.restrict(held).errors(scores))
+        return np.concatenate(errors)
+
+    def _splits(self) -> list[tuple[Integers, Integers]]:
+        """The rows that each fold holds out, and those that it keeps."""
+        masks = [self.folds == fold for fold in range(len(_SURVIVING_SHARES))]
+        return [(np.flatnonzero(mask), np.flatnonzero(~mask)) for mask in masks]
+
+    def _race(self, grams: Mapping[Key, Floats], penalties: Sequence[float]) -> tuple[Key, float]:
+        """The pair of least held-out loss. Ties go to the earlier one."""
         losses = dict.fromkeys(product(grams, penalties), 0.0)
-        for fold, share in enumerate(_SURVIVING_SHARES):
-            held, kept = np.flatnonzero(self.folds == fold), np.flatnonzero(self.folds != fold)
+        for (held, kept), share in zip(self._splits(), _SURVIVING_SHARES, strict=True):
             training, held_out = self.problem.restrict(kept), self.problem.restrict(held)
             for key, gram in grams.items():
                 if alive := [C for C in penalties if (key, C) in losses]:

@@ -21,7 +21,7 @@ _BANDWIDTHS = (1.0, 1 / 2, 1 / 4, 1 / 8)
 _POWERS = (1.0, 3.0, 9.0, 27.0, 81.0)
 _GAMMA_FACTORS = (*(bandwidth**2 for bandwidth in _BANDWIDTHS), *_POWERS[1:])
 # Enough to tell which scaling is the better.
-_FEW_PENALTIES, _FEW_GAMMA_FACTORS = (1.0, 16.0, 256.0), (1 / 16, 1.0, 9.0)
+_FEW_PENALTIES, _FEW_GAMMA_FACTORS = (1.0, 16.0, 256.0), (1.0, 1 / 16, 9.0)
 
 
 class Tuner:
@@ -37,7 +37,7 @@ class Tuner:
         self._has_rows = len(X) >= FEWEST_ROWS
 
     def choose_knots(self, X: Floats, counts: Floats) -> dict[int, Floats]:
-        """Those that tame heavy tails, unless an RBF kernel does better on the plain features."""
+        """Those that tame heavy tails, if an RBF kernel does better with them than without."""
         if not (knots := tail_knots(X)):
             return knots
         rows = self._validation.rows
