@@ -131,7 +131,8 @@ def _users_mode(backend: IBMBackend, session: Session, budget: Budget) -> Mode:
     mode = Mode(_client.backend_of(session), session)
     if mode.timed_id:
         budget.meter(mode.timed_id, mode.details().get("usage_time") or 0)
-    return Mode(backend) if session in _ended else mode
+    # Single jobs stay on the session's instance, which is the one that the user chose.
+    return Mode(mode.backend) if session in _ended else mode
 
 
 def _open(

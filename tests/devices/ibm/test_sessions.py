@@ -8,6 +8,7 @@ from qiskit_ibm_runtime import Batch, Session
 
 from qdiff.devices.ibm import BudgetError, ibm_options
 from qdiff.noise import find_backend
+from tests.devices.ibm.cloud import PAID
 from tests.devices.ibm.test_jobs import ANGLES, VALUES
 
 
@@ -88,6 +89,16 @@ def test_jobs_that_outlast_a_users_session_go_singly(cloud, paid, rotation, smal
     with pytest.warns(UserWarning, match="refused the Session"):
         assert np.allclose(rotation(session=Session(paid, max_time=5))(ANGLES), VALUES)
     assert [job["fate"] for job in cloud.jobs] == ["done"] * 2 + ["expired"] * 2 + ["done"] * 2
+
+
+def test_jobs_that_outlast_a_users_session_stay_on_its_instance(cloud, rotation, small_jobs):
+    # Left to itself, the client would take this other paid instance.
+    cloud.instances.insert(0, cloud.instances[0] | {"crn": PAID + "other", "name": "other"})
+    cloud.instances.pop()
+    session = Session(find_backend("ibm_mock", instance="lab"), max_time=5)
+    with pytest.warns(UserWarning, match="refused the Session"):
+        rotation(session=session)(ANGLES)
+    assert {job["crn"] for job in cloud.jobs} == {PAID}
 
 
 def test_a_users_session_stays_open_and_its_idle_time_counts(cloud, paid, rotation):
