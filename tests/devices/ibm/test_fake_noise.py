@@ -39,10 +39,12 @@ def always_misread():
     return model
 
 
+@pytest.mark.slow
 def test_a_fake_that_qiskit_has_run_still_lets_its_qubits_decay():
     assert chance_of_one(after_a_run()) == chance_of_one(FakeManilaV2()) < 0.92
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_model_that_a_fake_gave_itself_counts():
     fake = after_a_run()
     assert chance_of_one(fake) > 0.8

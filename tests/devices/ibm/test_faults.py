@@ -172,9 +172,10 @@ circuit(qml.numpy.array({angles}))
 
 @pytest.mark.parametrize(
     "fault",
-    [(POST, ["killed"]), pytest.param((STATE, "killed"), marks=pytest.mark.slow)],
+    [(POST, ["killed"]), (STATE, "killed")],
     ids=["sending", "waiting"],
 )
+@pytest.mark.slow
 def test_a_killed_process_does_not_pay_twice(cloud, script, rotation, fault):
     child = script(KILLED.format(fault=fault, angles=ANGLES.tolist()))
     assert child.returncode == -signal.SIGKILL and len(cloud.jobs) == 1

@@ -32,6 +32,7 @@ def two_nodes():
     return qdiff.BayesianNetwork([first, Node("B", (0, 1), [[0.7, 0.3], [0.3, 0.7]], ("A",))])
 
 
+@pytest.mark.slow
 def test_a_kernel_on_torino_is_one_job_and_classifies(public):  # noqa: F811
     edges, rows, labels = public("graph7")
     device = qml.device("qdiff.ibm", wires=7, backend="fake_torino", seed=0)
@@ -79,7 +80,14 @@ def move_on(cloud):
 
 
 @each_estimator
-@pytest.mark.parametrize(("seed", "is_new_process"), [(0, True), (None, False), (None, True)])
+@pytest.mark.parametrize(
+    ("seed", "is_new_process"),
+    [
+        pytest.param(0, True, marks=pytest.mark.slow),
+        pytest.param(None, False, marks=pytest.mark.slow),
+        (None, True),
+    ],
+)
 def test_a_fit_that_the_budget_stopped_goes_on_where_it_was_without_paying_twice(
     cloud, crash, make, seed, is_new_process
 ):
@@ -199,6 +207,7 @@ def test_a_loaded_file_sends_no_job_until_its_backend_is_named(cloud, make):
     assert len(cloud.jobs) == 1
 
 
+@pytest.mark.slow
 def test_a_command_resumes_if_it_broke_and_else_measures_afresh(cloud, command, run_task, finish):  # noqa: F811
     settings = ("task=bayes", "backend=ibm_mock", "shots=200", "max_rounds=0", "ibm.tags=[paper]")
     cloud.faults = [("GET .*results", KeyboardInterrupt())]

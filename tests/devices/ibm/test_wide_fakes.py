@@ -157,6 +157,7 @@ def test_a_ladder_down_and_up_again_needs_the_chain():
     assert max(counts, key=counts.get) == "1" + "0" * 29
 
 
+@pytest.mark.slow
 def test_a_wide_model_trains_and_predicts_on_a_fake():
     X = np.linspace(-1, 1, 8)[:, None]
     model = qdiff.QuantumRegressor(100, 2, edges="fake_fez", backend="qdiff.pauli", random_state=0)

@@ -87,6 +87,7 @@ for line in sys.stdin:
 """
 
 
+@pytest.mark.slow
 def test_a_program_that_was_started_sees_its_parents_blocks(pytestconfig, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
