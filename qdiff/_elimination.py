@@ -7,7 +7,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import iadd, mul
 from typing import NamedTuple, TypeAlias
 
@@ -63,8 +63,8 @@ def find_plan(
     sizes : sequence of int
         The number of values of each variable.
     cheap, limit : int
-        The second rule is better and far slower. It is not tried if the first costs at most
-        ``cheap`` a variable, nor if its largest product is hopelessly over ``limit``.
+        A rough order comes first. Better ones take far longer, and are not sought if it costs at
+        most ``cheap`` a variable, nor if its largest product is hopelessly over ``limit``.
     kept, late : collection of int
         Variables that end the order, and are not summed out, or only after all the others.
     """
@@ -77,10 +77,11 @@ def find_plan(
             rule(order, stage)
         return order.finish(summed, kept)
 
-    plan = plan_by(_by_size)
+    plan = plan_by(_by_sweeps)
     if plan.cost <= cheap * len(sizes) or plan.largest > limit**2:
         return plan
-    return min(plan, plan_by(_by_fill), key=lambda each: (max(each.largest, limit), each.cost))
+    others = [plan_by(partial(_greedy, by_fill=by_fill)) for by_fill in (False, True)]
+    return min(*others, plan, key=lambda each: (max(each.largest, limit), each.cost))
 
 
 class _Order:
@@ -116,7 +117,7 @@ class _Order:
         return Plan((*self.entries, *given_up, *kept), treewidth, max(entries), sum(entries))
 
 
-def _by_size(order: _Order, waiting: list[int]) -> None:
+def _by_sweeps(order: _Order, waiting: list[int]) -> None:
     """Sweep over the variables, and take those whose product is within a bound that rises.
 
     That is nearly the smallest first, and several times quicker than a heap.
@@ -137,13 +138,14 @@ def _by_size(order: _Order, waiting: list[int]) -> None:
         waiting = list(passed)
 
 
-def _by_fill(order: _Order, waiting: list[int]) -> None:
-    """Always take the variable that adds the fewest edges."""
+def _greedy(order: _Order, waiting: list[int], by_fill: bool) -> None:
+    """Always take the variable with the smallest product, or that adds the fewest edges."""
     graph = order.graph
 
     def key(variable: int) -> tuple[int, int, int]:
         family = graph[variable]
-        return _count_fill(graph, family), math.prod(map(order.size_of, family)), variable
+        fill = _count_fill(graph, family) if by_fill else 0
+        return fill, math.prod(map(order.size_of, family)), variable
 
     keys = {variable: key(variable) for variable in waiting}
     heap = sorted(keys.values())
