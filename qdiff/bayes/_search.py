@@ -25,8 +25,9 @@ _KNOWN = 1.8
 _DEPTHS_PER_PROBE = 3
 # The (2k + 1) a at which an accepted sample costs the fewest preparations: tan x = 2x.
 _BEST_TURN = 1.1656
-# A second peak of the likelihood is a rival to the first unless it falls by more than this.
-_RIVAL = 10.0
+# Two more falls. Past the first, an angle beyond the sine's peak is not worth one more job: it is
+# there in under 1 of 1,000 runs. Past the second, another peak of the likelihood is no rival.
+_REMOTE, _RIVAL = 5.0, 10.0
 # To tell two peaks apart: the standard errors wanted between them, how many times deeper than the
 # best depth that may go, and its largest share of the preparations.
 _APART, _DEEPER, _MIRROR_SHARE = 8.0, 5, 1 / 8
@@ -204,7 +205,7 @@ def rule_out_mirror(run: Run, likelihood: Likelihood, shots: int, max_rounds: in
     two, a few shots go to the depth that best tells them apart. Returns the shots that are left.
     """
     rounds = likelihood.cheapest_rounds(max_rounds)
-    _, high = likelihood.bounds(_RIVAL)
+    _, high = likelihood.bounds(_REMOTE)
     if (2 * rounds + 1) * high <= np.pi / 2 or not rounds or shots < 4:
         return shots
     left = shots
