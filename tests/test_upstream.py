@@ -39,6 +39,7 @@ class TestEngineCompiler:
             assert {"load_overload", "save_overload"} <= used
         assert parameters(FunctionCache.flush) == ["self"]
         assert len(parameters(FunctionCache.load_overload)) == 3
+        assert len(parameters(FunctionCache._load_overload)) == 3
         assert len(parameters(FunctionCache.save_overload)) == 3
 
     def test_kernels_are_compiled_without_the_runtime(self):

@@ -65,6 +65,10 @@ def cached(jit: Callable, function: Function, **options: object) -> Function:
     except (RuntimeError, OSError):  # No folder can be written to.
         return jit(**options)(function)
     if hasattr(compiled, "_cache"):  # Numba's interpreters have none.
+        if options.get("_nrt") is False:
+            # The public method first sets up Numba's compiler and runtime. Such a build needs
+            # neither, and they would take nine tenths of a process's first call.
+            compiled._cache.load_overload = compiled._cache._load_overload
         _tolerate_bad_files(compiled._cache)
     return compiled
 

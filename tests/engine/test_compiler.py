@@ -2,6 +2,7 @@
 
 import errno
 import importlib.util
+import subprocess
 import sys
 
 import pytest
@@ -61,3 +62,18 @@ def test_a_truncated_file_is_compiled_again(new_kernel, tmp_path, suffix):
     file.write_bytes(file.read_bytes()[:40])
     assert [new_kernel()(2), new_kernel()(2), (last := new_kernel())(2)] == [4, 4, 4]
     assert last.stats.cache_hits
+
+
+def test_a_new_process_runs_a_kept_kernel_without_setting_up_numba_s_compiler(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import sys\n"
+        "import numpy as np\n"
+        "from qdiff.engine.compiler import kernel\n"
+        "@kernel\n"
+        "def first_root(x):\n"
+        "    return np.sqrt(x[0])\n"
+        "print(first_root(np.array([9.0])), 'numba.np.linalg' in sys.modules)\n"
+    )
+    outputs = [subprocess.check_output([sys.executable, script], text=True) for _ in range(2)]
+    assert outputs == ["3.0 True\n", "3.0 False\n"]
