@@ -441,3 +441,8 @@ def test_an_ordered_dict_is_traced_as_a_dict_is():
     x = torch.tensor(0.3, dtype=torch.float64, requires_grad=True)
     circuit(OrderedDict(x=x)).backward()
     assert x.grad == pytest.approx(-np.sin(0.3))
+
+
+def test_a_tensor_of_integers_gives_tensors_as_the_qnode_does():
+    circuit = on_batch(lambda bits: [qml.AngleEmbedding(bits, [0, 1]), qml.probs(0)][1])
+    torch.testing.assert_close(circuit(torch.tensor([1, 0])), circuit.qnode(torch.tensor([1, 0])))

@@ -172,6 +172,9 @@ class JittedQNode:
         has_values = not any(map(is_transformed, tensors))
         examples = list(map(_value, arrays)) if has_values else None
         trace = Trace(self.qnode, args, kwargs, trainable, examples)
+        # As in the QNode, any tensor among the gates' parameters makes the results tensors.
+        tensors += trace.constant_tensors
+        framework = framework_of([*arrays, *tensors], self._interface)
         is_plain = has_values and all(tensor.is_cpu for tensor in tensors)
         is_first_order = trace.gradients.max_order == 1 or not any(trainable)
         if not (is_plain and is_first_order and (lean := trace.lean)):

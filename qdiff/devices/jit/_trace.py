@@ -14,7 +14,7 @@ from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 from pennylane.typing import Result
 
-from qdiff._arrays import Array, Floats, Integers, is_traced
+from qdiff._arrays import Array, Floats, Integers, is_tensor, is_traced
 from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.operators import PLAIN_GATES
 from qdiff.circuits.readout import Readings
@@ -140,6 +140,7 @@ class Trace:
         parameters = tape.get_parameters(trainable_only=False)
         if any(is_traced(value) and not holds_traced(value) for value in parameters):
             raise UntraceableError("it reads a trainable array that is not one of its arguments")
+        self.constant_tensors = [value for value in parameters if is_tensor(value)]
         tapes, self._after_user = pipeline((tape,))
 
         config = ExecutionConfig(
