@@ -3,7 +3,7 @@
 #   qdiff task=classification data.path=patients.xlsx data.target=diagnosis
 defaults:
   - /data: table
-  - /circuit@ansatz: own
+  - /training@ansatz: ansatz
   - /training@_global_: variational
 
 class_weight: null  # balanced, or a weight for some labels: class_weight={sick:5}

@@ -3,6 +3,6 @@
 #   qdiff task=predict model=outputs/DATE/TIME/model.qdiff data.path=new.csv
 defaults:
   - /data: table
-  - /circuit@ansatz: own
+  - /training@ansatz: ansatz
 
 model: null  # a model's file, or the folder of the run that trained it

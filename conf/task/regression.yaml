@@ -4,7 +4,7 @@
 #   qdiff task=regression data.path=houses.csv data.target=price
 defaults:
   - /data: table
-  - /circuit@ansatz: own
+  - /training@ansatz: ansatz
   - /training@_global_: variational
 
 # The one-qubit example, which runs when there is no data.path.

@@ -18,7 +18,7 @@ def test_the_regressor_trains_on_a_fake_in_two_jobs_a_step():
 
 
 def test_a_model_from_the_simulator_predicts_on_a_fake_in_one_job():
-    model = QuantumRegressor(max_iter=30, random_state=0).fit(X, y)
+    model = QuantumRegressor(n_qubits=4, max_iter=30, random_state=0).fit(X, y)
     model.set_params(backend="fake_manila", shots=2000)
     assert model.score(X, y) > 0.8
     assert model.qnode_.device.spent.jobs == 1
