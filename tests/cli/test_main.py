@@ -45,7 +45,7 @@ def test_the_examples_in_the_help_name_real_keys(command):
         (["shots=0"], "shots"),
         (["shots=100000000000000"], "shots"),
         (["seed=-1"], "seed"),
-        (["qubits=60", "backend=qdiff.batch"], "60 qubits"),
+        (["qubits=60", "layers=40", "backend=qdiff.batch"], "60 qubits"),
         (["backend=nowhere"], "Unknown backend"),
         (["backend=fake_manila"], "shots"),
         (["backend=qdiff.trajectory"], "device_noise"),
