@@ -54,6 +54,10 @@ class Ansatz(Storable):
 
     _schema = schema("function", "weights")
 
+    def __repr__(self) -> str:
+        name = getattr(self.function, "__name__", self.function)
+        return f"Ansatz({name}, weights={self.weights!r})"
+
     def get_params(self, deep: bool = True) -> dict[str, object]:
         """Both settings, so that a search can vary ``ansatz__weights``."""
         return {"function": self.function, "weights": self.weights}
