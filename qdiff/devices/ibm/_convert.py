@@ -19,6 +19,7 @@ from scipy import linalg
 
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit
+from qdiff.circuits.fold_mark import entangler_gain
 from qdiff.circuits.operators import has_one_angle
 from qdiff.circuits.quantities import Basis
 from qdiff.engine.gates import Word
@@ -104,7 +105,8 @@ def _append(circuit: QuantumCircuit, op: Operator, symbol: Parameter | None) -> 
     if isinstance(op, qml.Barrier):
         if not op.hyperparameters["only_visual"]:
             wires = wires or list(range(circuit.num_qubits))
-            circuit.append(Barrier(len(wires)), wires)
+            for _ in range(entangler_gain(op) or 1):  # so that each gain has its own fingerprint
+                circuit.append(Barrier(len(wires)), wires)
     elif isinstance(op, qml.MultiControlledX):
         _flip(circuit, wires, op.control_values)
     elif isinstance(op, qml.FlipSign):

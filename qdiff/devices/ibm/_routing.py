@@ -49,6 +49,19 @@ def folded(native: QuantumCircuit, backend: BackendV2) -> QuantumCircuit:
     return folded.compose(native)
 
 
+def with_folded_entanglers(native: QuantumCircuit, gain: int, backend: BackendV2) -> QuantumCircuit:
+    """``native`` with ``gain`` times each entangler, those of swaps too: G G† G, and so on."""
+    gates = QuantumCircuit(native.num_qubits, native.num_clbits)
+    for gate in native.data:
+        qubits = qubits_of(gate, native)
+        gates.append(gate.operation, qubits, [native.find_bit(bit).index for bit in gate.clbits])
+        if len(qubits) > 1 and not gate.is_directive():
+            for operation in (gate.operation.inverse(), gate.operation) * (gain // 2):
+                gates.append(operation, qubits)
+    in_place = tuple(range(native.num_qubits)) if native.layout else None
+    return native.copy_empty_like().compose(_transpile(gates, backend, in_place, level=0))
+
+
 def _placed(
     logical: LogicalCircuit, backend: BackendV2, layout: Layout, level: int
 ) -> QuantumCircuit:

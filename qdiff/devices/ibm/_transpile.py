@@ -11,13 +11,13 @@ from qdiff._arrays import Floats
 from qdiff._graphs import gate_errors
 from qdiff._traits import traits_of
 from qdiff.circuits.circuit import Circuit
-from qdiff.circuits.fold_mark import before_mark
+from qdiff.circuits.fold_mark import before_mark, entangler_gain
 from qdiff.circuits.quantities import Basis
 from qdiff.devices.ibm._convert import LogicalCircuit, to_qiskit
 from qdiff.devices.ibm._fake_noise import has_recorded_noise
 from qdiff.devices.ibm._fractional import FoldedAngles
 from qdiff.devices.ibm._native import NativeGates
-from qdiff.devices.ibm._routing import Layout, folded, routed
+from qdiff.devices.ibm._routing import Layout, folded, routed, with_folded_entanglers
 from qdiff.noise import Noise, NoisyCircuit
 from qdiff.noise.simulation import scheduled
 
@@ -45,7 +45,10 @@ class Transpiled:
         self.logical = to_qiskit(circuit, basis)
         if plain := before_mark(circuit):
             native = _routed_once(plain, basis, to_qiskit(plain, basis), backend, layout, level)
-            self._routed = folded(native, backend)
+            if gain := entangler_gain(circuit.gates[-1].op):
+                self._routed = with_folded_entanglers(native, gain, backend)
+            else:
+                self._routed = folded(native, backend)
         else:
             self._routed = _routed_once(circuit, basis, self.logical, backend, layout, level)
         self.native, self._folded = self._routed, None

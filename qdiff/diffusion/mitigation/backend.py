@@ -9,6 +9,7 @@ from pennylane.operation import Operator
 from pennylane.wires import Wires
 
 from qdiff._arrays import Floats
+from qdiff._fitting import fits_are_provisional
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.outcomes import Distribution, Outcomes
 from qdiff.circuits.quantities import Basis, Quantities
@@ -51,6 +52,15 @@ def noisy_device(
             "For counts from anywhere else, use Mitigator(circuit, noise)."
         )
     return backend
+
+
+def check_learnt(is_provisional: bool) -> None:
+    """Refuse real runs of a mitigator whose known circuits were only priced."""
+    if is_provisional and not fits_are_provisional():
+        raise ValueError(
+            "This was mitigated in a dry run, so its known circuits never ran and its results "
+            "would be meaningless. Call mitigate again, outside the dry run."
+        )
 
 
 def check_width(circuit: Circuit, basis: Basis) -> None:

@@ -17,6 +17,7 @@ from qdiff.diffusion.mitigation._version1 import family_digest
 from qdiff.diffusion.mitigation.backend import (
     NoisyDevice,
     as_outcomes,
+    check_learnt,
     check_width,
     measure_counts,
     noisy_device,
@@ -58,8 +59,10 @@ class MitigatedDevice(RowDevice, Storable):
         mitigator: Mitigator,
         seed: Seed = None,
         placement: dict[str, object] | None = None,
+        is_provisional: bool = False,
     ) -> None:
         super().__init__(getattr(backend, "wires", None), seed=draw_seed(make_rng(seed)))
+        self._is_provisional = is_provisional
         self.backend, self.mitigator, self._placement = backend, mitigator, placement or {}
         self.traits = DeviceTraits(costs_money=traits_of(backend).costs_money)
 
@@ -77,6 +80,7 @@ class MitigatedDevice(RowDevice, Storable):
         return self._device.takes_gate
 
     def run(self, requests: Sequence[Request]) -> Iterator[list[Distribution]]:
+        check_learnt(self._is_provisional)
         if any(request.shifts for request in requests):
             tables = self._shifted(requests)
         elif responder := current_responder.get():
@@ -145,6 +149,7 @@ class MitigatedDevice(RowDevice, Storable):
             "mitigator": self.mitigator,
             "seed": self._rng,
             "placement": self._placement,
+            "is_provisional": self._is_provisional,
         }
 
     @classmethod

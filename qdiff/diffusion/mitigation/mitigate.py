@@ -13,12 +13,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import shuffle
 
-from qdiff._fitting import attempt
+from qdiff._fitting import attempt, fits_are_provisional
 from qdiff._limits import check_choice
 from qdiff._parallel import blocks
 from qdiff._seeding import Seed, make_rng
 from qdiff.devices import Backend, RowDevice
-from qdiff.devices.ibm import restart_seed
+from qdiff.devices.ibm import IBMDevice, restart_seed
 from qdiff.diffusion.mitigation.backend import NoisyDevice, TooWideError, noisy_device
 from qdiff.diffusion.mitigation.device import MitigatedDevice
 from qdiff.diffusion.mitigation.expval.device import MitigatedExpvalDevice
@@ -54,7 +54,7 @@ def mitigate(
     The target's backend must be ``qdiff.ibm`` (a fake or a real processor), or ``qdiff.trajectory``
     or ``qdiff.pauli`` with a noise. The copy is differentiable by parameter shift, and
     :func:`intervals` gives its error bars and flags. Known circuits run during this call, and
-    :func:`~qdiff.dry_run` prices them.
+    :func:`~qdiff.dry_run` prices them. A copy that was only priced serves only in a dry run.
 
     Parameters
     ----------
@@ -111,6 +111,7 @@ def mitigate(
     device = noisy_row_device(backend, rng, placement)
     if backend == "least_busy":  # by now another processor may be the least busy
         backend = device.backend.name
+    is_priced = isinstance(device, IBMDevice) and fits_are_provisional()
 
     # The weights of a layer are yet to be trained, and a model of counts knows only its examples.
     may_count = gains is None and not isinstance(target, torch.nn.Module)
@@ -119,7 +120,9 @@ def mitigate(
             counts = Recorder(noisy_device(device, rng))
             _run_examples(target, counts, examples, fixed or {}, _ENOUGH_CIRCUITS)
             mitigator = Mitigator.from_recorder(counts, random_state=random_state, **options)
-            return _with_backend(target, MitigatedDevice(backend, mitigator, rng, placement))
+            is_provisional = is_priced and mitigator.calibration_circuits > 0
+            mitigated = MitigatedDevice(backend, mitigator, rng, placement, is_provisional)
+            return _with_backend(target, mitigated)
 
     method = "diffusion" if method == "auto" else method
     schedule = schedule_of(options.get("iterations", ITERATIONS), options.get("progress", True))
@@ -129,7 +132,10 @@ def mitigate(
         angles = [request.angles for request in recorder.requests.values()]
         rng = make_rng(restart_seed(None, device, angles))
     recipes = plan_and_learn(recorder, method, allowance, schedule, rng)
-    return _with_backend(target, MitigatedExpvalDevice(backend, method, recipes, rng, placement))
+    is_provisional = is_priced and any(recipe.n_known for recipe in recipes.values())
+    return _with_backend(
+        target, MitigatedExpvalDevice(backend, method, recipes, rng, placement, is_provisional)
+    )
 
 
 def _run_examples(

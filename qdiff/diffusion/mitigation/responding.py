@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from qdiff._arrays import Floats
+from qdiff._fitting import fits_are_provisional
 from qdiff.diffusion.novelty import SHARE_WORTH_A_WARNING
 
 Numbers = Annotated[Floats, "rows numbers"]
@@ -44,6 +45,7 @@ def responding(responder: Responder) -> Iterator[None]:
 
 
 def warn_of_flags(flagged: Sequence[np.ndarray], message: str) -> None:
+    """Warn if many are flagged, but not of the random results of a dry run."""
     flags = np.concatenate([np.zeros(0, bool), *(part.ravel() for part in flagged)])
-    if flags.sum() > SHARE_WORTH_A_WARNING * len(flags):
+    if flags.sum() > SHARE_WORTH_A_WARNING * len(flags) and not fits_are_provisional():
         warnings.warn(f"{flags.sum()} of {len(flags)} {message}", stacklevel=3)

@@ -1,6 +1,7 @@
 """mitigate() by expectations: its methods, its costs, its gradients, and wide circuits."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pennylane as qml
@@ -9,7 +10,11 @@ import torch
 
 import qdiff
 from qdiff import Noise, intervals, mitigate
+from qdiff.circuits.quantities import Basis
+from qdiff.devices.ibm._transpile import Transpiled
 from qdiff.diffusion import MitigatedExpvalDevice
+from qdiff.diffusion.mitigation.expval.measuring import Folding
+from qdiff.diffusion.mitigation.expval.tracing import trace_rows
 
 NOISE = Noise(depolarizing=0.004, damping=0.002, readout={"0->1": 0.01, "1->0": 0.04})
 QUICK = {"iterations": 150, "random_state": 0}
@@ -133,15 +138,64 @@ def test_the_dry_run_prices_it_within_the_overhead(options, known):
     qnode = qml.QNode(chain, qml.device("qdiff.ibm", backend="fake_manila", seed=0), shots=1000)
     with qdiff.dry_run() as plain:
         qnode(EXAMPLES)
-    with qdiff.dry_run() as cost, pytest.warns(UserWarning, match="flagged"):
+    with qdiff.dry_run() as cost, warnings.catch_warnings(action="error", category=UserWarning):
         ours = mitigate(qnode, EXAMPLES, method="diffusion", iterations=1, **options)
         ours(EXAMPLES)
     assert ours.device.known_circuits == known
     assert cost.circuits == len(ours.device.gains) * (known + len(EXAMPLES))
     assert cost.shots <= (1 + options.get("overhead", 2)) * plain.shots
-    # The transpiler drops a last CZ before measurement, but not the folds of it.
-    assert cost.two_qubit_depth >= ours.device.gains[-1] * plain.two_qubit_depth
+    assert cost.two_qubit_depth == ours.device.gains[-1] * plain.two_qubit_depth
     assert qnode.device.spent.circuits == 0
+
+
+@pytest.mark.parametrize("method", ["clifford", "counts"])
+def test_known_circuits_that_were_only_priced_mitigate_nothing_real(method, tmp_path):
+    model = qdiff.QuantumRegressor(1, 1, max_iter=2, random_state=0).fit(EXAMPLES, EXAMPLES[:, 0])
+    model.set_params(backend="fake_manila", shots=1000)
+    options = {"calibration_circuits": 2, "iterations": 1, "simulations": 512}
+    with qdiff.dry_run():
+        priced = mitigate(model, EXAMPLES, method=method, **options)
+        priced.predict(INPUTS)
+        qdiff.save(priced, tmp_path / "model.qdiff")
+        without_known_circuits = mitigate(model, EXAMPLES, method="readout")
+    for copy in priced, qdiff.load(tmp_path / "model.qdiff"):
+        with pytest.raises(ValueError, match="outside the dry run"):
+            copy.predict(INPUTS)
+    assert rmse(without_known_circuits.predict(INPUTS), model.predict(INPUTS)) < 0.2
+
+
+def triangle(x):
+    """On a line of qubits it needs a swap, and the transpiler drops its last gate."""
+    for wire in range(3):
+        qml.RY(x[..., wire % 2], wire)
+    for pair in (0, 1), (1, 2), (2, 0):
+        qml.CRX(x[..., 0], pair)
+    qml.CZ((0, 1))
+    return [qml.expval(qml.Z(wire)) for wire in range(3)]
+
+
+@pytest.mark.parametrize("backend", ["fake_manila", "fake_sherbrooke", "fake_fez"])
+def test_a_fold_repeats_just_the_entanglers_that_the_processor_runs(backend):
+    device = qml.device("qdiff.ibm", backend=backend)
+    (traced,) = trace_rows(triangle, INPUTS).values()
+    circuits = [fold.circuit for fold in Folding((1, 3, 5)).of(traced.circuit, device)]
+    plain, *folds = (
+        Transpiled(c, Basis((0, 1, 2), "ZZZ"), device.backend, None, 2) for c in circuits
+    )
+    for gain, folded in zip((3, 5), folds, strict=True):
+        assert folded.native.num_nonlocal_gates() == gain * plain.native.num_nonlocal_gates()
+        assert folded.noisy.qubits == plain.noisy.qubits
+        ideal = (each.noisy.ideal(traced.angles) for each in (plain, folded))
+        np.testing.assert_allclose(*ideal, atol=1e-12)
+    assert len({each.logical.fingerprint(None) for each in (plain, *folds)}) == 3
+
+
+def test_extrapolation_on_a_processor_removes_the_noise_of_swaps():
+    device = qml.device("qdiff.ibm", backend="fake_manila", seed=0)
+    qnode, exact = qml.QNode(triangle, device, shots=10**6), qml.QNode(triangle, EXACT.device)
+    x = INPUTS[:4]
+    readout, zne = (mitigate(qnode, EXAMPLES, method=method) for method in ("readout", "zne"))
+    assert rmse(zne(x), exact(x)) < rmse(readout(x), exact(x)) / 4
 
 
 def test_a_model_is_saved_with_its_mitigation(tmp_path):

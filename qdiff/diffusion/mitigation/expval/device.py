@@ -16,6 +16,7 @@ from qdiff.circuits.outcomes import Expectations
 from qdiff.circuits.request import Answer, Request
 from qdiff.devices import Backend, DeviceTraits, RowDevice, traits_of
 from qdiff.devices.base import Evaluation
+from qdiff.diffusion.mitigation.backend import check_learnt
 from qdiff.diffusion.mitigation.expval.baselines import Baseline
 from qdiff.diffusion.mitigation.expval.estimate import ExpvalEstimate
 from qdiff.diffusion.mitigation.expval.family import (
@@ -77,8 +78,10 @@ class MitigatedExpvalDevice(RowDevice, Storable):
         recipes: dict[str, Recipe],
         seed: Seed = None,
         placement: dict[str, object] | None = None,
+        is_provisional: bool = False,
     ) -> None:
         super().__init__(getattr(backend, "wires", None), seed=draw_seed(make_rng(seed)))
+        self._is_provisional = is_provisional
         self.backend, self.method, self._recipes = backend, method, recipes
         self._placement = placement or {}
         own = traits_of(backend)
@@ -115,6 +118,7 @@ class MitigatedExpvalDevice(RowDevice, Storable):
     def evaluate(
         self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
     ) -> Evaluation:
+        check_learnt(self._is_provisional)
         live = [k for k, r in enumerate(requests) if r.n_rows and parities_of(r.quantities).words]
         marks = [trainable[k] for k in live] if trainable else None
         batch = _Batch(self._device, self._recipe, [requests[k] for k in live], marks, method)
@@ -152,6 +156,7 @@ class MitigatedExpvalDevice(RowDevice, Storable):
             "recipes": self._recipes,
             "seed": self._rng,
             "placement": self._placement,
+            "is_provisional": self._is_provisional,
         }
 
     @classmethod

@@ -11,6 +11,7 @@ from qdiff._arrays import Floats, Integers
 from qdiff._queuing import unrecorded
 from qdiff.circuits.circuit import Circuit, Instruction
 from qdiff.circuits.decomposition import decompose
+from qdiff.circuits.fold_mark import entangler_fold_mark
 from qdiff.circuits.operators import TakesGate
 
 
@@ -52,6 +53,17 @@ def fold(circuit: Circuit, gain: int, least_wires: int, takes_gate: TakesGate) -
     originals = np.unique(sources, return_index=True)[1]
     folded = circuit if gain == 1 else Circuit(circuit.labels, tuple(gates))
     return Folded(folded, np.array(sources, int), np.array(signs, float), originals)
+
+
+@lru_cache(maxsize=64)
+@unrecorded()
+def fold_after_routing(circuit: Circuit, gain: int) -> Folded:
+    """The circuit with a mark that has ``qdiff.ibm`` fold its native entanglers."""
+    columns = np.arange(circuit.n_columns)
+    if gain > 1:
+        mark = Instruction(entangler_fold_mark(range(circuit.n_wires), gain), None)
+        circuit = Circuit(circuit.labels, (*circuit.gates, mark))
+    return Folded(circuit, columns, np.ones(len(columns)), columns)
 
 
 def _inverse(op: Operator, takes_gate: TakesGate) -> list[Operator]:

@@ -10,12 +10,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from qdiff._arrays import Floats, like, to_numpy
+from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.quantities import Quantities
 from qdiff.circuits.request import Request
 from qdiff.devices import RowDevice
+from qdiff.devices.ibm import IBMDevice
 from qdiff.diffusion.mitigation.backend import EXACT_SHOTS, MAX_WIRES
 from qdiff.diffusion.mitigation.counts import nearest_distribution
-from qdiff.diffusion.mitigation.expval.folding import fold
+from qdiff.diffusion.mitigation.expval.folding import Folded, fold, fold_after_routing
 from qdiff.diffusion.mitigation.expval.runs import ByGain, Cells
 from qdiff.engine.gates import Word
 
@@ -67,6 +69,12 @@ class Folding(NamedTuple):
     gains: tuple[int, ...] = (1,)
     least_wires: int = 2
 
+    def of(self, circuit: Circuit, device: RowDevice) -> list[Folded]:
+        """The circuit at each gain, as ``device`` is to run it."""
+        if isinstance(device, IBMDevice) and self.least_wires == 2:
+            return [fold_after_routing(circuit, gain) for gain in self.gains]
+        return [fold(circuit, gain, self.least_wires, device.takes_gate) for gain in self.gains]
+
 
 class Measurement:
     """The values and standard errors of ``requests``, from one batch on ``device``."""
@@ -81,8 +89,8 @@ class Measurement:
     ) -> None:
         self._requests = requests
         self._folds = [
-            [fold(request.circuit, gain, least_wires, device.takes_gate) for gain in gains]
-            for request, (gains, least_wires) in zip(requests, foldings, strict=True)
+            folding.of(request.circuit, device)
+            for request, folding in zip(requests, foldings, strict=True)
         ]
         folded, marks = [], []
         for index, (request, folds) in enumerate(zip(requests, self._folds, strict=True)):
