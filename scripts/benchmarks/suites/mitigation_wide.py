@@ -9,7 +9,8 @@ and what its prior lacks, a ZZ turn after each CX and an over-rotation of each R
 import numpy as np
 import pennylane as qml
 from qiskit import QuantumCircuit
-from qiskit.circuit.library import RXGate, RZZGate
+from qiskit.circuit.library import UnitaryGate
+from qiskit.quantum_info import Operator
 from qiskit_aer import AerSimulator, noise
 from sklearn.datasets import make_friedman1
 
@@ -46,26 +47,33 @@ def links(n_wires):
 
 
 def aer_noise(n_wires, rng):
+    """Depolarising commutes with any gate on its pair, so that of two CX can come after both."""
     model = noise.NoiseModel()
-    turn = noise.coherent_unitary_error(RZZGate(0.02).to_matrix())
     for link in links(n_wires):
-        error = noise.depolarizing_error(0.008 * rng.lognormal(0, 0.4), 2)
-        model.add_quantum_error(error.compose(turn), "cx", link)
-    model.add_all_qubit_quantum_error(noise.coherent_unitary_error(RXGate(0.01).to_matrix()), "rx")
+        each = 0.008 * rng.lognormal(0, 0.4)
+        model.add_quantum_error(noise.depolarizing_error(1 - (1 - each) ** 2, 2), "unitary", link)
     model.add_all_qubit_readout_error([[0.99, 0.01], [0.03, 0.97]])
     return model
+
+
+def faulty_zz(strength):
+    """CX, RZ, CX with a ZZ turn after each CX, as one gate, which Aer runs far sooner."""
+    block = QuantumCircuit(2)
+    for angle in strength, 0:
+        block.cx(0, 1)
+        block.rzz(0.02, 0, 1)
+        block.rz(angle, 1)
+    return UnitaryGate(Operator(block))
 
 
 def aer_values(inputs, n_wires, steps, shots, rng):
     circuits = []
     for field, strength in inputs:
-        circuit = QuantumCircuit(n_wires)
+        circuit, zz = QuantumCircuit(n_wires), faulty_zz(strength)
         for _ in range(steps):
-            circuit.rx(field, range(n_wires))
-            for first, second in links(n_wires):
-                circuit.cx(first, second)
-                circuit.rz(strength, second)
-                circuit.cx(first, second)
+            circuit.rx(field + 0.01, range(n_wires))
+            for link in links(n_wires):
+                circuit.append(zz, link)
         circuit.measure_all()
         circuits.append(circuit)
     simulator = AerSimulator(noise_model=aer_noise(n_wires, rng), precision="single")
@@ -109,4 +117,4 @@ def on_aer(n_wires, steps, n_known, n_test, shots):
 def run():
     yield from regressor()
     yield on_aer(6, 6, n_known=16, n_test=100, shots=10_000)
-    yield on_aer(12, 10, n_known=8, n_test=6, shots=1000)
+    yield on_aer(12, 10, n_known=8, n_test=10, shots=2000)
