@@ -148,5 +148,4 @@ def _is_expectation(result: object) -> bool:
 
 
 def _are_alike(first: QuantumScript, second: QuantumScript) -> bool:
-
     return len(first) == len(second) and all(map(qml.equal, first, second))

@@ -82,8 +82,9 @@ class VariationalEstimator(TrainableModel, ABC):
         else:
             progress.state = progress.state or state
             settings = self._settings(self._design, len(train.X), len(state.loss_curve))
-            objective = self._objective(train, held_out)
-            self._train(progress.state, objective, settings, save, self.callback)
+            with self._explaining_width():
+                objective = self._objective(train, held_out)
+                self._train(progress.state, objective, settings, save, self.callback)
         checkpoint.finish()
         return self
 

@@ -8,8 +8,8 @@ import pennylane as qml
 import torch
 
 from qdiff._arrays import Array
-from qdiff._limits import check_choice
-from qdiff.devices import Backend, RowDevice, make_device, make_qnode
+from qdiff._limits import check_choice, require_memory
+from qdiff.devices import Backend, RowDevice, make_device, make_qnode, traits_of
 
 DIFF_METHODS = ("parameter-shift", "adjoint", "backprop")
 _HIGHEST_ORDER = 3  # the gradient of a loss on second derivatives, as in a diffusion equation
@@ -42,6 +42,11 @@ class Circuits(ABC):
                 f"The model has {n_qubits} qubits, and {device.name} has only "
                 f"{len(self._wires)} wires. Give it more, or lower n_qubits."
             )
+        # qdiff's own devices simulate light cones, and guard their memory themselves.
+        base = None if isinstance(device, RowDevice) else traits_of(device).state_base
+        self._state_size = base**n_qubits if base else 0
+        job = f"A state of {n_qubits} qubits on {device.name}"
+        require_memory(32 * self._state_size, job, "Use fewer qubits.")
         self._qnodes: dict[tuple[int | None, str | None], qml.QNode] = {}
 
     def qnode(self, shots: int | None, method: str | None) -> qml.QNode:

@@ -28,6 +28,7 @@ class Trial(NamedTuple):
     validation_curve: list[float]
 
 
+MOST_NARROW_QUBITS = 8
 MOST_WIDE_LAYERS = 3  # deeper, a wide circuit is no longer cheap to simulate
 WIDE_EPOCHS = 150
 _MOST_FULL_BATCH_ROWS = 20_000
@@ -37,7 +38,8 @@ _MOST_WEIGHTS_A_LAYER = 2048
 
 def narrow_design(n_outputs: int) -> Design:
     """A circuit that any processor holds. Its penalty finds the few features that matter."""
-    return Design(min(max(4, n_outputs), 8), 3, "adam", "sparse", 0.25, "auto", True)
+    n_qubits = min(max(4, n_outputs), MOST_NARROW_QUBITS)
+    return Design(n_qubits, 3, "adam", "sparse", 0.25, "auto", True)
 
 
 def wide_designs(n_rows: int, n_features: int, n_outputs: int) -> list[Design]:

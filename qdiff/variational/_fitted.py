@@ -1,7 +1,10 @@
 """A fitted estimator: its circuit, its outputs, and its stored form."""
 
 import copy
+import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from numbers import Integral
 from typing import ClassVar
@@ -21,7 +24,7 @@ from qdiff._scaling import tame
 from qdiff._seeding import draw_seed, make_rng
 from qdiff.devices import traits_of
 from qdiff.storage import Storable, Stored, schema
-from qdiff.variational._design import Design, narrow_design
+from qdiff.variational._design import MOST_NARROW_QUBITS, Design, narrow_design
 from qdiff.variational._layer import ReuploadingLayer
 from qdiff.variational._module import CircuitLayer
 from qdiff.variational._parameters import Parameters
@@ -71,7 +74,8 @@ class FittedModel(Parameters, Storable, BaseEstimator):
     @property
     def qnode_(self) -> qml.QNode:
         """The QNode that trains the model. It takes :meth:`angles`, or as an ansatz does."""
-        return self.layer_.qnode
+        with self._explaining_width():
+            return self.layer_.qnode
 
     def inputs(self, X: ArrayLike) -> np.ndarray:
         """The features as the layer takes them: tamed, standardised and clipped."""
@@ -146,7 +150,24 @@ class FittedModel(Parameters, Storable, BaseEstimator):
             (layers[k], weights, self._scaled(X[rows]), torch_device, (seed, k))
             for k, rows in enumerate(shards)
         )
-        return np.concatenate(list(map_shards(_measure, jobs, n_jobs)))
+        with self._explaining_width():
+            return np.concatenate(list(map_shards(_measure, jobs, n_jobs)))
+
+    @contextmanager
+    def _explaining_width(self) -> Iterator[None]:
+        """Where a backend refuses a width that the user never asked for, say how it came about."""
+        try:
+            yield
+        except (MemoryError, ValueError) as error:
+            is_chosen = self.n_qubits == "auto" and self.ansatz is None and self.edges is None
+            width = self._layer.n_qubits if is_chosen and self.__sklearn_is_fitted__() else 0
+            if width <= MOST_NARROW_QUBITS or not re.search(rf"{width} (qubit|wire)", str(error)):
+                raise
+            raise (MemoryError if isinstance(error, MemoryError) else ValueError)(
+                f'With n_qubits="auto", the fit chose {width} qubits, which this backend cannot '
+                "hold. Fit a new model with n_qubits=4 (in the command, qubits=4), or keep this "
+                f'one on backend="auto". {error}'
+            ) from error
 
 
 def _named(optimizer: object) -> object:

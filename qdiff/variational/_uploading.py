@@ -18,6 +18,8 @@ from qdiff.variational._template import make_circuit
 Angles = Annotated[Array, "rows layers wires 2"]
 Features = Annotated[Array, "rows features"]
 
+_MOST_AMPLITUDES = 2**22
+
 
 def upload(x: Features, weight: Array, bias: Array, phase: Array) -> Angles:
     """The circuit's angles, (w·x + b, c) for each row, layer and wire."""
@@ -55,8 +57,13 @@ class ReuploadingCircuits(Circuits):
         """Call the QNode on a tensor of angles, and return ⟨Z⟩ with shape (rows, n_qubits)."""
         if not len(angles):
             return angles[:, 0, :, 0]
-        values = _expectations(self.qnode(shots, method), angles)
-        return torch.as_tensor(values, dtype=torch.float64, device=angles.device)
+        # PennyLane's simulators hold a state for each row that they are given at once.
+        at_once = _MOST_AMPLITUDES // self._state_size if self._state_size else len(angles)
+        qnode = self.qnode(shots, method)
+        tables = (_expectations(qnode, block) for block in angles.split(max(1, at_once)))
+        return torch.cat(
+            [torch.as_tensor(table, dtype=torch.float64, device=angles.device) for table in tables]
+        )
 
     def run(
         self, arguments: Sequence[Array], shots: int | None, method: str | None
