@@ -64,6 +64,17 @@ class Objective:
         arguments = self.layer._arguments(self.held_out.X, weights.circuit)
         return weights.read_out(self.circuits.run(arguments, self.layer.shots, None)[0])
 
+    def held_out_losses(self, candidates: Sequence[Weights]) -> list[float]:
+        """The held-out loss of each candidate, from one call of the circuit."""
+        assert self.held_out is not None
+        X, y, weight = self.held_out
+        arguments = [self.layer._arguments(X, each.circuit, apart=True) for each in candidates]
+        values, _ = self.circuits.run(_joined(*arguments), self.layer.shots, None)
+        tables = values.reshape(len(candidates), len(X), -1)
+        return [
+            self.loss(each.read_out(tables[k]), y, weight)[0] for k, each in enumerate(candidates)
+        ]
+
 
 class Evaluation:
     """The loss of some weights on some rows. Its derivatives, which are flat, run on demand."""
@@ -123,5 +134,6 @@ class Evaluation:
         return gradient.flatten()
 
 
-def _joined(first: Sequence[Array], second: Sequence[Array]) -> list[Array]:
-    return [namespace(a).concatenate([a, b]) for a, b in zip(first, second, strict=True)]
+def _joined(*calls: Sequence[Array]) -> list[Array]:
+    """The arguments of several calls as those of one, row after row."""
+    return [namespace(parts[0]).concatenate(parts) for parts in zip(*calls, strict=True)]

@@ -101,7 +101,8 @@ class LBFGS(Optimizer):
                 weights[:], self.next_evaluation = there, trial
                 return True
             direction /= 2
-        memory.clear()  # the next step is steepest descent, unless this one was
+        # The next step is steepest descent, unless this one was.
+        del memory["pairs"], memory["last"]
         return bool(pairs)
 
 

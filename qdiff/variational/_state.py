@@ -12,7 +12,11 @@ from qdiff.storage import Storable, Stored, schema
 
 @dataclass
 class TrainingState(Storable):
-    """Weights are flat vectors. ``memory`` is what optimisers other than Adam keep, on the CPU."""
+    """Weights are flat vectors.
+
+    ``memory`` is on the CPU. It has what optimisers other than Adam keep, and any weights whose
+    held-out loss is yet to be computed.
+    """
 
     weights: Array
     average: Array

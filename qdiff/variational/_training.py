@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm.auto import tqdm
 
-from qdiff._arrays import Array, on_device
+from qdiff._arrays import Array, like, on_device, to_numpy
 from qdiff.variational._data import Rows
 from qdiff.variational._objective import Evaluation, Objective
 from qdiff.variational._optimizers import Optimizer
@@ -15,6 +15,7 @@ from qdiff.variational._state import TrainingState
 from qdiff.variational._weights import Weights
 
 _LEAST_GAIN = 1e-4
+_HELD_OUT_ROWS_A_CALL = 1024
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Trainer:
         for readout in rates.coef, rates.intercept:
             readout[...] *= settings.train_readout
         self._optimizer = settings.optimizer(state, flat_rates)
+        # Where the held-out loss decides nothing, one call of the circuit scores many epochs.
+        self._defers_scores = objective.held_out is not None and not settings.keeps_best
 
     def run(self, after_step: Callable[[], None], stops: Callable[[], bool]) -> None:
         """Train until a rule says to stop, or ``stops`` does. The result is ``state.best``."""
@@ -65,6 +68,7 @@ class Trainer:
                     break
                 bar.set_postfix_str(f"loss {state.loss_curve[-1]:.3g}", refresh=False)
                 bar.update()
+        self._score_deferred()
         if state.loss_curve[-1] < self.settings.threshold:
             state.best[:] = state.weights
         elif (
@@ -84,7 +88,8 @@ class Trainer:
                 layer.seed_shots([state.seed, 1, state.steps])
             state.batch += 1
             rows, is_last = self.objective.train.take(indices), state.batch == len(batches)
-            evaluation, held_out_outputs = self._evaluate(rows, self._average if is_last else None)
+            candidate = self._average if is_last and not self._defers_scores else None
+            evaluation, held_out_outputs = self._evaluate(rows, candidate)
             state.epoch_loss += len(rows.X) / n_rows * evaluation.loss
             if is_last and not self._close_epoch(held_out_outputs):
                 return False
@@ -105,9 +110,9 @@ class Trainer:
         known, self._optimizer.next_evaluation = self._optimizer.next_evaluation, None
         if known is None:
             return self.objective.evaluate(self._weights, rows, candidate)
-        if self.objective.held_out is None:
+        if candidate is None or self.objective.held_out is None:
             return known, None
-        return known, self.objective.held_out_outputs(self._average)
+        return known, self.objective.held_out_outputs(candidate)
 
     def _close_epoch(self, held_out_outputs: Array | None) -> bool:
         state, held_out, watched = self.state, self.objective.held_out, self.state.epoch_loss
@@ -118,12 +123,24 @@ class Trainer:
         if held_out is not None and held_out_outputs is not None:
             watched, _ = self.objective.loss(held_out_outputs, held_out.y, held_out.weight)
             state.validation_curve.append(watched)
+        elif held_out is not None:
+            unscored = state.memory.setdefault("unscored", [])
+            unscored.append(to_numpy(state.average).copy())
+            if len(unscored) * len(held_out.X) >= _HELD_OUT_ROWS_A_CALL:
+                self._score_deferred()
         has_gained = watched < state.best_loss - _LEAST_GAIN
         state.stale_epochs = 0 if has_gained else state.stale_epochs + 1
         if watched < state.best_loss:
             state.best_loss, state.best[:] = watched, state.average
         reached = state.loss_curve[-1] < self.settings.threshold
         return not reached and state.stale_epochs < self.settings.patience
+
+    def _score_deferred(self) -> None:
+        """Extend the validation curve by the epochs whose weights have been waiting."""
+        state = self.state
+        if unscored := state.memory.pop("unscored", None):
+            candidates = [self._average.unflatten(like(flat, state.average)) for flat in unscored]
+            state.validation_curve += self.objective.held_out_losses(candidates)
 
     def _step(self, evaluation: Evaluation) -> bool:
         state, goes_on = self.state, self._optimizer.step(evaluation)

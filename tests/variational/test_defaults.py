@@ -1,8 +1,10 @@
 """What "auto" finds out from the data."""
 
+from copy import deepcopy
 from itertools import count
 
 import numpy as np
+import pennylane as qml
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import make_hastie_10_2
@@ -10,6 +12,7 @@ from sklearn.datasets import make_hastie_10_2
 from qdiff import QuantumClassifier, QuantumRegressor
 from qdiff._scaling import tail_knots, tame
 from qdiff.storage import _checkpoint
+from qdiff.variational import _uploading
 from qdiff.variational._training import Trainer
 
 
@@ -27,11 +30,63 @@ def test_a_quick_oscillation_is_found():
 
 
 @pytest.mark.parametrize(
-    "options", [{"shots": 100}, {"backend": "qdiff.batch"}, {"early_stopping": False}], ids=str
+    "options",
+    [
+        {"shots": 100},
+        {"backend": "qdiff.batch"},
+        {"backend": "qdiff.pauli"},
+        {"early_stopping": False},
+    ],
+    ids=str,
 )
 def test_only_exact_simulation_tries_other_designs(table, options, monkeypatch):
     monkeypatch.setattr(QuantumRegressor, "_search", None)
     assert QuantumRegressor(max_iter=1, **options).fit(*table).n_qubits_ == 4
+
+
+@pytest.fixture(scope="module")
+def widened():
+    X = np.random.default_rng(0).normal(size=(60, 20))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("qdiff.variational._base.choose", lambda trials, weight: 1)
+        return QuantumRegressor(max_iter=2, tame_tails=False, random_state=0).fit(X, X[:, 0]), X
+
+
+@pytest.mark.parametrize(
+    ("backend", "shots", "error"),
+    [
+        ("fake_manila", 100, ValueError),
+        ("default.qubit", None, MemoryError),
+        ("lightning.qubit", None, MemoryError),
+        ("qdiff.batch", 100, MemoryError),
+        (qml.device("default.mixed"), None, MemoryError),
+        (qml.device("default.qubit", wires=4), None, ValueError),
+    ],
+    ids=["manila", "default", "lightning", "batch", "device", "device of 4 wires"],
+)
+def test_a_backend_too_small_for_the_chosen_width_names_the_mend(widened, backend, shots, error):
+    model, X = deepcopy(widened)
+    model.set_params(backend=backend, shots=shots, warm_start=True)
+    with pytest.raises(error, match=r"chose 40 qubits.*n_qubits=4"):
+        model.predict(X)
+    with pytest.raises(error, match=r"chose 40 qubits.*n_qubits=4"):
+        model.fit(X, X[:, 0])
+
+
+def test_other_errors_do_not_blame_the_width(widened):
+    model, X = deepcopy(widened)
+    with pytest.raises(ValueError, match=r"^Unknown backend"):
+        model.set_params(backend="nowhere").predict(X)
+
+
+def test_another_simulator_gets_only_the_rows_that_fit(table, quick, monkeypatch):
+    X, y = table
+    model = QuantumRegressor(**quick).fit(X, y)
+    expected = model.predict(X[:7])
+    monkeypatch.setattr(_uploading, "_MOST_AMPLITUDES", 3 * 2**model.n_qubits_)
+    with qml.Tracker(model.set_params(backend="default.qubit").qnode_.device) as tracker:
+        np.testing.assert_allclose(model.predict(X[:7]), expected)
+    assert tracker.history["executions"] == [3, 3, 1]
 
 
 def test_a_given_setting_holds_in_every_design(table, monkeypatch):
@@ -45,6 +100,21 @@ def test_a_given_setting_holds_in_every_design(table, monkeypatch):
     QuantumRegressor(n_layers=1, alpha=0.5, max_iter=2).fit(*table)
     assert len(tried) == 4
     assert {(design["n_layers"], design["alpha"]) for design in tried} == {(1, 0.5)}
+
+
+def test_scoring_many_epochs_at_once_changes_neither_weights_nor_curve(table, monkeypatch):
+    monkeypatch.setattr("qdiff.variational._base.choose", lambda trials, weight: 2)
+    model = QuantumRegressor(max_iter=8, random_state=0)
+    at_once, start = clone(model).fit(*table), Trainer.__init__
+
+    def epoch_by_epoch(self, *arguments):
+        start(self, *arguments)
+        self._defers_scores = False
+
+    monkeypatch.setattr(Trainer, "__init__", epoch_by_epoch)
+    assert np.array_equal(model.fit(*table).predict(table[0]), at_once.predict(table[0]))
+    assert len(at_once.validation_curve_) == 8
+    np.testing.assert_allclose(at_once.validation_curve_, model.validation_curve_)
 
 
 def test_only_heavy_tails_are_tamed():
@@ -98,4 +168,5 @@ def test_an_interrupted_search_ends_as_an_unbroken_one(table, broken_at, tmp_pat
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert np.array_equal(model.fit(X, y).predict(X), unbroken.predict(X))
+    assert model.validation_curve_ == unbroken.validation_curve_
     assert next(calls) == 2 * steps + 1  # only the broken step was taken twice
