@@ -12,12 +12,17 @@ from qdiff.kernels._problems import Problem
 from qdiff.kernels._rows import submatrix
 
 Key = TypeVar("Key", bound=Hashable)
+Split = tuple[Integers, Integers]
+"""The rows that a fold holds out, and those that it trains on."""
 
 #: With fewer distinct rows, a fold says too little to overrule the usual settings.
 FEWEST_ROWS = 25
 _MOST_ROWS = 1024
-# Successive halving: the share of all candidates that goes on after each of the five folds.
+# Successive halving: the share of all candidates that goes on after each of the five folds, and the
+# most rows that a trial fit gets there. Its time grows with their square, while judging it on all
+# held-out rows costs next to nothing. More features than these need more rows, in proportion.
 _SURVIVING_SHARES, _FEWEST_SURVIVORS = (1 / 3, 1 / 6, 1 / 12, 1 / 16, 0), 3
+_TRIAL_ROWS, _FEW_FEATURES = (192, 192, 256, 384, 384), 6
 # A trial fit is rough. One that runs out of steps, as with a large C on noisy rows, foretells a
 # slow final fit, and must win clearly.
 _TOLERANCE, _STEPS_A_ROW, _HANDICAP = 1e-2, 20, 1.05
@@ -30,6 +35,7 @@ class CrossValidation:
     rows: Integers
     problem: Problem
     folds: Integers
+    n_features: int
 
     @classmethod
     def of(cls, problem: Problem, X: Floats) -> Self:
@@ -40,7 +46,7 @@ class CrossValidation:
         if len(rows) > _MOST_ROWS:
             rows = problem.choose_rows(_MOST_ROWS, np.random.default_rng(0))
         problem = problem.restrict(rows)
-        return cls(order[rows], problem, problem.folds(len(_SURVIVING_SHARES)))
+        return cls(order[rows], problem, problem.folds(len(_SURVIVING_SHARES)), X.shape[1])
 
     def part_of(self, gram: Floats) -> Floats:
         """The entries among our rows, of the matrix of all training rows."""
@@ -52,15 +58,20 @@ class CrossValidation:
         That is the first matrix with the problem's own C. Among so many candidates some look
         better by chance, so the gain in errors must pass its standard error.
         """
-        usual, (key, C) = next(iter(grams)), self._race(grams, penalties)
-        gains = self._errors(grams[usual], self.problem.C) - self._errors(grams[key], C)
+        usual = next(iter(grams)), self.problem.C
+        splits = self._splits()
+        key, C = self._race(grams, penalties, splits)
+        if (key, C) == usual:
+            return usual
+        usual_errors = self._errors(grams[usual[0]], self.problem.C, splits)
+        gains = usual_errors - self._errors(grams[key], C, splits)
         is_clear = gains.sum() > np.sqrt(len(gains)) * gains.std()
-        return (key, C) if is_clear else (usual, self.problem.C)
+        return (key, C) if is_clear else usual
 
-    def _errors(self, gram: Floats, C: float) -> Floats:
+    def _errors(self, gram: Floats, C: float, splits: list[Split]) -> Floats:
         """The error of each row while it is held out."""
         errors = []
-        for held, kept in self._splits():
+        for held, kept in splits:
             trial, steps = replace(self.problem.restrict(kept), C=C), _STEPS_A_ROW * len(kept)
             coefficients, intercepts, _ = trial.solve_within(
                 submatrix(gram, kept, kept), steps, _TOLERANCE
@@ -69,15 +80,22 @@ class CrossValidation:
             errors.append(self.problem.restrict(held).errors(scores))
         return np.concatenate(errors)
 
-    def _splits(self) -> list[tuple[Integers, Integers]]:
-        """The rows that each fold holds out, and those that it keeps."""
-        masks = [self.folds == fold for fold in range(len(_SURVIVING_SHARES))]
-        return [(np.flatnonzero(mask), np.flatnonzero(~mask)) for mask in masks]
+    def _splits(self) -> list[Split]:
+        splits, rng = [], np.random.default_rng(0)
+        for fold, size in enumerate(_TRIAL_ROWS):
+            most = size * max(self.n_features, _FEW_FEATURES) // _FEW_FEATURES
+            held, kept = np.flatnonzero(self.folds == fold), np.flatnonzero(self.folds != fold)
+            if len(kept) > most:
+                kept = kept[self.problem.restrict(kept).choose_rows(most, rng)]
+            splits.append((held, kept))
+        return splits
 
-    def _race(self, grams: Mapping[Key, Floats], penalties: Sequence[float]) -> tuple[Key, float]:
+    def _race(
+        self, grams: Mapping[Key, Floats], penalties: Sequence[float], splits: list[Split]
+    ) -> tuple[Key, float]:
         """The pair of least held-out loss. Ties go to the earlier one."""
         losses = dict.fromkeys(product(grams, penalties), 0.0)
-        for (held, kept), share in zip(self._splits(), _SURVIVING_SHARES, strict=True):
+        for (held, kept), share in zip(splits, _SURVIVING_SHARES, strict=True):
             training, held_out = self.problem.restrict(kept), self.problem.restrict(held)
             for key, gram in grams.items():
                 if alive := [C for C in penalties if (key, C) in losses]:
