@@ -209,8 +209,9 @@ class QuantumSVR(ScaleFreeRegressor, TrainableMachine):
             check_range(np.quantile(targets, [0.25, 0.75]), "y", "set scale=True", 0, most)
             check_range(targets, "y", "set scale=True", SOLVER_TOLERANCE, np.inf)
         self._fit(rows[origins], origins, counts, problem)
-        self.dual_coef_ = spread * self.dual_coef_
-        self.intercept_ = spread * self.intercept_ + mean
+        for solution in filter(None, (vars(self), self._fallback)):
+            solution["dual_coef_"] = spread * solution["dual_coef_"]
+            solution["intercept_"] = spread * solution["intercept_"] + mean
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 import os
 import warnings
+from copy import copy
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,6 +49,8 @@ class Fitted:
     dual_coef_: Floats
     intercept_: Floats
     _projection: Floats | None = None
+    #: The attributes that differ in a machine at C = 1, where an exact fit chose a larger C.
+    _fallback: dict[str, Any] | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -93,6 +96,7 @@ class KernelMachine(Fitted, Storable, BaseEstimator):
         *("support_", "support_vectors_", "dual_coef_", "intercept_"),
         *("kernel", "gamma", "C_", "gamma_", "knots_", "support_features_"),
         projection="_projection",
+        fallback="_fallback",
         placement="_placement",
     )
     _if_missing = {"kernel": "fidelity", "gamma": "auto"}  # noqa: RUF012
@@ -176,23 +180,31 @@ class KernelMachine(Fitted, Storable, BaseEstimator):
 
     def _scores(self, X: ArrayLike) -> Floats:
         """The output of each machine, from the kernel against the support vectors alone."""
-        rows, kernel = self.scaled(X), self.kernel_
+        kernel, machine = self.kernel_, self._machine_for_noise()
+        rows, kernel.feature_map = machine.scaled(X), machine.feature_map_
         self._share_a_device(kernel, rows)
-        self._warn_if_shots_drown_it()
         if isinstance(kernel, FidelityKernel):
             kernel.repair = False
         scores = [
-            self._against_support(kernel, rows[block]) @ self.dual_coef_.T
-            for block in blocks(len(rows), max(1, _BLOCK // max(len(self.support_), 1)))
+            machine._against_support(kernel, rows[block]) @ machine.dual_coef_.T
+            for block in blocks(len(rows), max(1, _BLOCK // max(len(machine.support_), 1)))
         ]
-        return np.concatenate(scores) + self.intercept_
+        return np.concatenate(scores) + machine.intercept_
 
-    def _warn_if_shots_drown_it(self) -> None:
-        """Shots put an error of roughly 2 C / √shots on a margin of 1."""
-        chosen_exactly = self.C == "auto" and self.gram_ is None and self.gamma_ is None
-        if chosen_exactly and self.shots and max(1, self.shots**0.5 / 4) < self.C_:
-            warnings.warn(
-                f"C={self.C_:g} was chosen for an exact kernel, and magnifies the noise of "
-                f"{self.shots:,} shots. Fit with these shots, or with C=1.",
-                stacklevel=2,
-            )
+    def _machine_for_noise(self) -> Self:
+        """This machine, or the one at C = 1 if noise would drown the C of an exact fit.
+
+        Shots put an error of roughly 2 C / √shots on a margin of 1.
+        """
+        has_few_shots = self.shots is not None and self.shots**0.5 / 4 < self.C_
+        if self._fallback is None or (traits_of(self.backend).is_exact and not has_few_shots):
+            return self
+        cause = f"{self.shots:,} shots" if has_few_shots else "this backend"
+        warnings.warn(
+            f"C={self.C_:g} was chosen for an exact kernel, and magnifies the noise of {cause}, "
+            "so this prediction uses C=1. Fit with that noise to choose C for it.",
+            stacklevel=2,
+        )
+        machine = copy(self)
+        vars(machine).update(self._fallback)
+        return machine

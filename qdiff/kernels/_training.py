@@ -28,6 +28,10 @@ from qdiff.storage import Checkpoint
 _EXACT_SUBSAMPLE, _MEASURED_SUBSAMPLE = 512, 64
 # The solver's steps grow with C. A chosen C that needs more than both of these allow is lowered.
 _STEPS_A_ROW, _STEPS_TIMES_ROWS = 100, 2 * 10**8
+_SOLUTION = (
+    *("feature_map_", "support_", "support_vectors_"),
+    *("dual_coef_", "intercept_", "_projection"),
+)
 
 Progress = tuple[Integers, int, list[Evaluation]]
 """What a checkpoint holds of an alignment: its rows, its seed and each evaluation's result."""
@@ -67,10 +71,14 @@ class TrainableMachine(KernelMachine):
         if theta.size:
             feature_map.theta = theta
         self.theta_, self.loss_curve_, self.n_iter_ = theta[()], curve, max(len(curve) - 1, 1)
+        self._fallback = None
         if isinstance(kernel, ProjectedKernel):
             self._solve_projected(kernel, self._clip(X), origins, tuner)
         else:
-            self._solve_fidelity(replace(kernel, repair=False), X, origins, tuner)
+            kernel, untuned = replace(kernel, repair=False), copy(feature_map)
+            self._solve_fidelity(kernel, X, origins, tuner)
+            if self.C == "auto" and self._is_exact() and self.C_ > USUAL_C:
+                self._fit_fallback(replace(kernel, feature_map=untuned), X, origins, problem)
         checkpoint.finish()
 
     def _fit_scaling(self, X: Floats, counts: Floats, tuner: Tuner) -> Floats:
@@ -120,6 +128,17 @@ class TrainableMachine(KernelMachine):
             coefficients = projection @ (features.T @ coefficients)
             self._projection = projection[origins.argsort()]
         self._keep_support(coefficients, X, origins, keeps_all=projection is not None)
+
+    def _fit_fallback(
+        self, kernel: FidelityKernel, X: Floats, origins: Integers, problem: Problem
+    ) -> None:
+        """Also solve at the usual C and bandwidth, which bear the noise of a later backend."""
+        machine = copy(self).set_params(C=USUAL_C, power=self.power_)
+        machine.feature_map_ = feature_map = kernel.feature_map
+        if isinstance(feature_map, TableMap) and feature_map.bandwidth is None:
+            feature_map.bandwidth = 1.0
+        machine._solve_fidelity(kernel, X, origins, Tuner(problem, X, chooses_C=False))
+        self._fallback = {name: getattr(machine, name) for name in _SOLUTION}
 
     def _solve(self, gram: Floats, origins: Integers, problem: Problem) -> Floats:
         """Fit the machines at ``C_``, and return each row's coefficients."""

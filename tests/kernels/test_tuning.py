@@ -87,6 +87,32 @@ def test_shots_after_an_exact_choice_of_a_large_C_are_warned_of(stripes):
         model.set_params(shots=10).predict(X)
 
 
+@pytest.mark.parametrize("kind", [QuantumSVC, QuantumSVR])
+def test_shots_after_an_exact_fit_cost_no_more_than_at_the_usual_settings(rng, tmp_path, kind):
+    X = rng.normal(size=(400, 4))
+    y = X.sum(1) > 0 if kind is QuantumSVC else 50 + 9 * X.sum(1)
+    qdiff.save(kind(random_state=0).fit(X[:200], y[:200]), tmp_path / "model")
+    model = qdiff.load(tmp_path / "model").set_params(shots=1024)
+    usual = kind(TableMap(bandwidth=1), C=1, random_state=0).fit(X[:200], y[:200])
+    assert model.C_ > 8
+    with pytest.warns(UserWarning, match="uses C=1"):
+        score = model.score(X[200:], y[200:])
+    assert score == pytest.approx(usual.set_params(shots=1024).score(X[200:], y[200:]))
+    assert score > 0.9
+
+
+def test_trial_fits_on_few_features_stay_small(rng, monkeypatch):
+    X, sizes, solve = rng.normal(size=(1000, 2)), [], Regression.solve
+
+    def counted(problem, gram, *settings):
+        sizes.append(len(gram))
+        return solve(problem, gram, *settings)
+
+    monkeypatch.setattr(Regression, "solve", counted)
+    QuantumSVR(align=None).fit(X, X[:, 0] + rng.normal(size=1000))
+    assert np.square(sizes).sum() < 12 * 1000**2
+
+
 def test_heavy_tails_are_tamed_and_saved(rng, tmp_path):
     normal = rng.normal(size=(700, 4))
     X, y = np.exp(3 * normal), normal[:, 0] * normal[:, 1] > 0
