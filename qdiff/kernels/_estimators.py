@@ -66,8 +66,9 @@ class QuantumSVC(ClassifierMixin, TrainableMachine):
         tails are first made normal if that helps in cross-validation.
     power : float or "auto", default="auto"
         The solver sees K to this power. By default it is chosen with the bandwidth of a
-        :class:`TableMap` that has none. Otherwise it is 1, unless nine rows in ten have no
-        fidelity above 0.1 with another, as on many wires; then it takes the median of those to 0.5.
+        :class:`TableMap` that has none, and with C if a ``TableMap``'s matrix is measured.
+        Otherwise it is 1, unless nine rows in ten have no fidelity above 0.1 with another, as on
+        many wires; then it takes the median of those to 0.5.
         Where the result is indefinite, the solver sees its positive semidefinite part.
     backend, shots, diagonal, tolerance, n_jobs, torch_device, dtype
         As in :class:`FidelityKernel`. A fitted model predicts with their current values.

@@ -111,8 +111,11 @@ class TrainableMachine(KernelMachine):
             feature_map.set_params(bandwidth=bandwidth)
         X = self._clip(X)
         gram = kernel(X)
-        if adapts and not is_exact:
-            power, C = tuner.choose_power(gram, power)
+        if isinstance(feature_map, TableMap) and not is_exact:
+            bandwidth = feature_map.bandwidth or 1.0
+            # An exact fit may have chosen it, together with a C that no measured matrix bears.
+            if adapts or (self.C == "auto" and bandwidth <= 1):
+                power, C = tuner.choose_power(gram, power, bandwidth)
         self.power_ = power or choose_power(gram, X)
         gram = to_power(gram, self.power_)
         gram = gram if is_exact else repair(gram, X, self.diagonal == "assumed")

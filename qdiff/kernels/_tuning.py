@@ -54,10 +54,17 @@ class Tuner:
     def choose_C(self, gram: Floats) -> float:
         return self._choose([None], lambda _: self._validation.part_of(gram))[1]
 
-    def choose_power(self, gram: Floats, power: float | None) -> tuple[float, float]:
-        """The power of a measured matrix, and C."""
+    def choose_power(
+        self, gram: Floats, power: float | None, bandwidth: float
+    ) -> tuple[float, float]:
+        """The power of a `TableMap`'s measured matrix, and C.
+
+        The first power makes up for a small bandwidth, whose large C would magnify the noise.
+        """
         part = self._validation.part_of(gram).clip(0)
-        return self._choose([power] if power else _POWERS, part.__pow__)
+        usual = max(1, round(bandwidth**-2)) if self._has_rows else 1
+        powers = [power] if power else [usual * factor for factor in _POWERS]
+        return self._choose(powers, part.__pow__)
 
     def choose_bandwidth(
         self, kernel: FidelityKernel, X: Floats, power: float | None, clips: bool

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pennylane as qml
 import pytest
-from sklearn.datasets import make_blobs, make_hastie_10_2
+from sklearn.datasets import load_iris, make_blobs, make_hastie_10_2
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC, SVR
@@ -99,6 +99,14 @@ def test_shots_after_an_exact_fit_cost_no_more_than_at_the_usual_settings(rng, t
         score = model.score(X[200:], y[200:])
     assert score == pytest.approx(usual.set_params(shots=1024).score(X[200:], y[200:]))
     assert score > 0.9
+
+
+def test_the_wide_map_of_an_exact_fit_serves_a_measured_one():
+    X, y = load_iris(return_X_y=True)
+    trained = QuantumSVC().fit(X[::2], y[::2]).feature_map_
+    assert trained.bandwidth < 0.5
+    model = QuantumSVC(trained, align=None, shots=1024, random_state=0).fit(X[::2], y[::2])
+    assert model.score(X[1::2], y[1::2]) > 0.9
 
 
 def test_trial_fits_on_few_features_stay_small(rng, monkeypatch):
