@@ -210,7 +210,7 @@ class QuantumSVR(ScaleFreeRegressor, TrainableMachine):
             check_range(np.quantile(targets, [0.25, 0.75]), "y", "set scale=True", 0, most)
             check_range(targets, "y", "set scale=True", SOLVER_TOLERANCE, np.inf)
         self._fit(rows[origins], origins, counts, problem)
-        for solution in filter(None, (vars(self), self._fallback)):
+        for solution in filter(None, (self.__dict__, self._fallback)):
             solution["dual_coef_"] = spread * solution["dual_coef_"]
             solution["intercept_"] = spread * solution["intercept_"] + mean
         return self

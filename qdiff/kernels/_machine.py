@@ -206,5 +206,5 @@ class KernelMachine(Fitted, Storable, BaseEstimator):
             stacklevel=2,
         )
         machine = copy(self)
-        vars(machine).update(self._fallback)
+        machine.__dict__.update(self._fallback)
         return machine
