@@ -58,7 +58,7 @@ def mitigate(
 
     Parameters
     ----------
-    target : QNode, torch module with one ReuploadingLayer, kernel, or fitted qdiff estimator
+    target : QNode, torch module with one qdiff layer, kernel, or fitted qdiff estimator
         An estimator may be in a pipeline. If the target is mitigated already, the copy gets a new
         mitigator in place of that one.
     examples : array-like
@@ -197,8 +197,8 @@ def _layer_of(module: torch.nn.Module) -> Any:
     layers = [layer for layer in layers if hasattr(layer, "backend")]
     if len(layers) != 1:
         raise TypeError(
-            f"mitigate takes a torch module with one ReuploadingLayer, and this has {len(layers)}. "
-            "Mitigate each layer by itself."
+            f"mitigate takes a torch module with one ReuploadingLayer or AnsatzLayer, and this has "
+            f"{len(layers)}. Mitigate each layer by itself."
         )
     return layers[0]
 

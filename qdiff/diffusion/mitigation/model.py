@@ -13,6 +13,7 @@ from qdiff._arrays import Floats
 from qdiff._limits import require_memory
 from qdiff._parallel import blocks
 from qdiff.circuits.quantities import Basis
+from qdiff.diffusion.mitigation.asymmetry import Asymmetry
 from qdiff.diffusion.mitigation.counts import (
     Draws,
     Flips,
@@ -37,6 +38,7 @@ _REFERENCES = 2048
 _NOVELTY_MARGIN = 1.5
 # Fewer shots than in training make its intervals too narrow, by 10% at this share.
 _LEAST_SHARE_OF_SHOTS = 0.8
+_IN_FAMILY_SHARE = 0.6  # of the training rows, for which the network is shown the asymmetry
 _OTHER_SHARE = 0.1
 _OTHER_DISTANCES = (0.03, 0.3)
 
@@ -51,8 +53,10 @@ class CountsModel(Storable):
     narrow: NarrowDirections | None  # which files of version 1 lack
     shots: tuple[int, int]
     seed: int
+    asymmetry: Asymmetry | None = None
 
-    _schema = schema("linear", "network", "novelty", "narrow", "shots", "seed")
+    _schema = schema("linear", "network", "novelty", "narrow", "shots", "seed", "asymmetry")
+    _if_missing: ClassVar = {"asymmetry": None}
 
     @classmethod
     def train(
@@ -66,7 +70,9 @@ class CountsModel(Storable):
         """A model of ``pairs``, and its losses. Each batch gets fresh shot noise."""
         rng = np.random.default_rng([training.seed, 0])
         usual = pairs.select(~pairs.is_stray)
-        narrow = NarrowDirections.fit(usual, _measure(usual.noisy, shots, rng)[0], inverse_noise)
+        measured, _ = _measure(usual.noisy, shots, rng)
+        narrow = NarrowDirections.fit(usual, measured, inverse_noise)
+        asymmetry = Asymmetry.fit(narrow, measured)
         held_out = min(len(pairs.ideal) // 8, _MOST_HELD_OUT)
         novelty = _novelty(usual.noisy[held_out:], usual.noisy[:held_out], shots, rng)
 
@@ -77,15 +83,19 @@ class CountsModel(Storable):
         def examples(pairs: Pairs, rng: np.random.Generator) -> Examples:
             frequencies, totals = _measure(pairs.noisy, shots, rng)
             shown = narrow.hidden(frequencies)
-            return Examples(linear.residual(shown, pairs.ideal), linear.context(shown, totals))
+            contexts = linear.context(shown, totals)
+            if asymmetry is not None:
+                is_in_family = rng.random(len(shown)) < _IN_FAMILY_SHARE
+                contexts = np.hstack([contexts, asymmetry.context(frequencies, is_in_family)])
+            return Examples(linear.residual(shown, pairs.ideal), contexts)
 
         def simulate(rows: int, rng: np.random.Generator) -> Examples:
             return examples(seen.select(rng.integers(len(seen.ideal), size=rows)), rng)
 
-        size = len(linear.residual_axes)
-        network = new_network(size, size, seen.ideal.shape[1] + 1)
-        losses = train_conditional(network, simulate, examples(unseen, rng), training)
-        return cls(linear, network.cpu(), novelty, narrow, shots, training.seed), losses
+        size, validation = len(linear.residual_axes), examples(unseen, rng)
+        network = new_network(size, size, validation.contexts.shape[1])
+        losses = train_conditional(network, simulate, validation, training)
+        return cls(linear, network.cpu(), novelty, narrow, shots, training.seed, asymmetry), losses
 
     def applies(self, frequencies: Table, shots: Floats) -> NDArray[np.bool_]:
         """Whether each row is like those of training. ``shots`` is a column."""
@@ -99,6 +109,8 @@ class CountsModel(Storable):
         """The estimates, and the draws."""
         shown = self.narrow.hidden(frequencies) if self.narrow else frequencies
         contexts = self.linear.context(shown, np.minimum(shots, self.shots[1]))
+        if self.asymmetry is not None:
+            contexts = np.hstack([contexts, self.asymmetry.context(frequencies, is_in_family)])
         size = len(self.linear.residual_axes)
         residuals = draw_conditional(self.network, contexts, size, sampler, self.seed)
         draws = self.linear.distribution(shown, residuals)

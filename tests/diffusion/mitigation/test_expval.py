@@ -208,6 +208,7 @@ def test_bad_input_is_refused(mitigator, values):
         ((INPUTS, values[:, :1]), r"\(rows, gains, observables\) = \(60, 2, 4\)"),
         ((INPUTS, values.mT), "must have shape"),
         ((INPUTS, with_nan), r"nan stands at \(row, gain, observable\) = \(3, 1, 2\)"),
+        ((INPUTS, np.ma.array(values, mask=np.isnan(with_nan))), r"= \(3, 1, 2\)"),
         ((INPUTS, 100 * values), "from −1 to 1"),
         ((INPUTS, values, -1), "standard errors"),
         ((INPUTS, values, [0.1, 0.1]), "a number or have shape"),

@@ -1,5 +1,6 @@
 """A mitigated value follows the measurement, also where training saw only one value."""
 
+import pickle
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,7 @@ import pennylane as qml
 import pytest
 
 from qdiff import Mitigator, Noise, intervals, mitigate
+from qdiff.diffusion import ChainExperiment
 
 NOISE, SHOTS = Noise(depolarizing=0.01, readout=0.03), 1000
 QUICK = {"iterations": 150, "simulations": 4096, "width": 32, "depth": 2}
@@ -119,6 +121,22 @@ def test_a_symmetry_that_the_counts_contradict_is_dropped():
     assert stands_out.sum() > 20
     ours = estimate.expval(difference)[stands_out]
     assert ours.mean() == pytest.approx(truth[stands_out].mean(), rel=0.1)
+
+
+def test_asymmetry_is_evidence_of_noise_only_where_the_symmetry_is_known():
+    def chain(angle):
+        ChainExperiment(steps=2)(np.stack([angle, np.full_like(angle, 0.7)], axis=-1))
+        return qml.probs(range(4))
+
+    qnode = qml.QNode(chain, noisy_device(), shots=SHOTS)
+    mitigated = mitigate(qnode, np.linspace(0.1, 1.1, 50), random_state=0, **QUICK)
+    (family,) = mitigated.device.mitigator.families_.values()
+    asymmetry = pickle.loads(pickle.dumps(family)).model.asymmetry
+    honest = qnode(np.linspace(0.3, 0.9, 40))
+    first_wire_flipped = np.roll(honest, 8, axis=1)
+    assert asymmetry.context(honest, is_in_family=True).all()
+    assert not asymmetry.context(honest, is_in_family=False).any()
+    assert not asymmetry.context(first_wire_flipped[:10], is_in_family=True).any()
 
 
 def test_a_constant_parity_moves_as_far_as_its_counts():

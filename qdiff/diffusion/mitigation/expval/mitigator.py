@@ -233,6 +233,8 @@ class ExpvalMitigator(Storable, BaseEstimator):
 def _check_values(
     name: str, values: ArrayLike, n_rows: int, gains: Floats, groups: dict[str, Traced]
 ) -> ByGain:
+    if isinstance(values, np.ma.MaskedArray):  # or masked numbers would pass for measurements
+        values = np.ma.filled(values.astype(float), np.nan)
     array = np.asarray(values, dtype=float)
     shape = (n_rows, len(gains), len(next(iter(groups.values())).words))
     if not _fits(array, shape):
