@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_regressor
 
 from qdiff._arrays import Floats, on_device, to_numpy
 from qdiff._fitting import all_or_nothing
@@ -15,7 +16,7 @@ from qdiff._seeding import device_rng, make_rng
 from qdiff.devices.ibm import restart_seed
 from qdiff.storage import Checkpoint, Storable, schema
 from qdiff.variational._data import Rows, hold_out, merged
-from qdiff.variational._design import WIDE_EPOCHS, Design, Trial, choose
+from qdiff.variational._design import WIDE_EPOCHS, Design, Trial, choose, explains_all
 from qdiff.variational._objective import Objective
 from qdiff.variational._state import TrainingState
 from qdiff.variational._trainable import TrainableModel
@@ -126,6 +127,9 @@ class VariationalEstimator(TrainableModel, ABC):
                 progress.state = None
             return choose(trials[: len(designs)], self._weighed(held_out).weight)
 
+        best_of(designs[:1])
+        if is_regressor(self) and self.loss == "auto" and explains_all(trials[0], held_out.y):
+            designs = designs[:1]
         best = best_of(designs)
         if self._may_untame():
             designs = [*designs, designs[best]._replace(tame_tails=False)]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdiff._arrays import Array, Floats
+from qdiff._arrays import Array, Floats, to_numpy
 
 
 class Design(NamedTuple):
@@ -34,6 +34,7 @@ WIDE_EPOCHS = 150
 _MOST_FULL_BATCH_ROWS = 20_000
 _MOST_FEATURES_TO_OSCILLATE = 4  # with more, random high frequencies only memorise the rows
 _MOST_WEIGHTS_A_LAYER = 2048
+_NEGLIGIBLE_SHARE = 0.01
 
 
 def narrow_design(n_outputs: int) -> Design:
@@ -55,6 +56,11 @@ def wide_designs(n_rows: int, n_features: int, n_outputs: int) -> list[Design]:
         Design(n_qubits, 2, optimizer, "ridge", alpha, spread / n_features**0.5, True)
         for alpha, spread in scales
     ]
+
+
+def explains_all(trial: Trial, targets: Array) -> bool:
+    """Whether the squared errors leave too little to gain for a model that fewer backends run."""
+    return bool(trial.errors.mean() < _NEGLIGIBLE_SHARE * to_numpy(targets).var(axis=0).mean())
 
 
 def choose(trials: Sequence[Trial], weight: Array | None) -> int:

@@ -23,6 +23,15 @@ def test_curvature_in_many_directions_gets_a_wide_circuit():
     assert model.score(X[1500:], y[1500:]) >= 0.92
 
 
+@pytest.mark.parametrize("scale", [1, 1e6])
+def test_a_target_that_four_qubits_fit_stays_ready_for_a_small_processor(scale):
+    X = np.random.default_rng(0).uniform(-1, 1, (200, 2))
+    y = scale * np.sin(2 * X[:, 0]) * X[:, 1]
+    model = QuantumRegressor(random_state=0).fit(X, y)
+    assert model.n_qubits_ == 4
+    assert model.score(X, y) > 0.99
+
+
 def test_a_quick_oscillation_is_found():
     X = np.random.default_rng(0).uniform(-1, 1, (300, 1))
     y = np.sin(25 * X[:, 0])
