@@ -17,6 +17,7 @@ from qdiff._arrays import Floats, Integers
 
 # libsvm's default leaves enough noise in the dual optimum to stop a line search.
 SOLVER_TOLERANCE, _ALIGNMENT_TOLERANCE = 1e-3, 1e-5
+_OUTLIER_REACH = 20  # interquartile ranges
 # A held-out row counts as half an error on the boundary, and as 1/150 of one on the margin.
 _STEEPNESS = 5
 
@@ -69,6 +70,10 @@ class Problem(ABC):
     def choose_rows(self, count: int, rng: np.random.Generator) -> Integers:
         """Draw about ``count`` rows that stand for all."""
         return np.sort(rng.permutation(len(self.targets))[:count])
+
+    def without_outliers(self) -> Self:
+        """The problem with its wildest targets pulled in, so that none decides a search alone."""
+        return self
 
     def without_names(self) -> Self:
         """The same problem, in a form that does not depend on how the targets were coded."""
@@ -173,6 +178,11 @@ class Regression(Problem):
         coefficients = np.zeros((len(gram), 1))
         coefficients[svm.support_] = svm.dual_coef_.T
         return coefficients, svm.intercept_
+
+    def without_outliers(self) -> Self:
+        low, high = np.quantile(self.targets, [0.25, 0.75])
+        reach = _OUTLIER_REACH * (high - low) or np.inf
+        return replace(self, targets=self.targets.clip(low - reach, high + reach))
 
     def prediction_loss(self, scores: Floats) -> float:
         return float(self.errors(scores).sum())

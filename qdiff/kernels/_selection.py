@@ -41,7 +41,7 @@ class CrossValidation:
     def of(cls, problem: Problem, X: Floats) -> Self:
         """Deal rows out in order, so that folds are alike and depend on no seed."""
         order = np.lexsort(X.T[::-1])
-        problem = problem.restrict(order).without_names()
+        problem = problem.restrict(order).without_names().without_outliers()
         rows = np.arange(len(X))
         if len(rows) > _MOST_ROWS:
             rows = problem.choose_rows(_MOST_ROWS, np.random.default_rng(0))
