@@ -20,6 +20,7 @@ SMALLEST = {
     "bayes": [],
     "denoise": ["examples=100", "iterations=20", "draws=4"],
     "mitigate": ["qubits=2", "steps=1", "examples=20", "test_size=4", "iterations=20"],
+    "jobs": [],
     "all": ["tasks=[regression]"],
 }
 

@@ -37,7 +37,7 @@ def test_leaf_evidence_agrees_with_pgmpy_and_is_covered(example, pgmpy_model, na
         expected = theirs.query([node], evidence, show_progress=False).values
         found = QuantumInference(network).query(node, evidence)
         np.testing.assert_allclose(found.table, expected, atol=1e-12)
-        for _ in range(10):
+        for _ in range(50):
             sampled = QuantumInference(network, 2048, random_state=rng).query(node, evidence)
             for state, truth in zip(network.states[node], expected, strict=True):
                 low, high = sampled.interval({node: state})

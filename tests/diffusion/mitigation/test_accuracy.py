@@ -12,6 +12,8 @@ from scripts.benchmarks.circuit_families import FAMILIES, coverage, drifted_mani
 pytestmark = pytest.mark.slow
 
 SHOTS = 4096
+# Qiskit may as well take the mirror image of these qubits, which has other errors.
+CHAIN = {"wires": 4, "layout": (4, 3, 2, 1), "seed": 0}
 NOISY = {"backend": "fake_manila", "shots": 20_000}
 
 
@@ -21,7 +23,7 @@ def test_error_and_coverage(name, target):
     examples, X = np.split(np.random.default_rng(0).uniform(*span, (800, size)), [300])
     truth = experiment.values(experiment.ideal(X))
 
-    @qml.qnode(qml.device("qdiff.ibm", wires=4, backend="fake_manila", seed=0), shots=SHOTS)
+    @qml.qnode(qml.device("qdiff.ibm", backend="fake_manila", **CHAIN), shots=SHOTS)
     def qnode(x):
         experiment(x)
         return tuple(qml.expval(observable) for observable in experiment.observables)
@@ -31,7 +33,7 @@ def test_error_and_coverage(name, target):
     _, low, high, _ = intervals(mitigated, X)
     assert 0.85 <= coverage(np.array(low), np.array(high), truth.T) <= 0.97
 
-    drifted = qml.device("qdiff.ibm", wires=4, backend=drifted_manila(), seed=0)
+    drifted = qml.device("qdiff.ibm", backend=drifted_manila(), **CHAIN)
     counts = experiment.counts(X[:200], drifted, SHOTS)
     estimate = mitigated.device.mitigator.estimate(counts)
     assert estimate.flagged.mean() < 0.02
