@@ -194,9 +194,11 @@ class KernelMachine(Fitted, Storable, BaseEstimator):
     def _machine_for_noise(self) -> Self:
         """This machine, or the one at C = 1 if noise would drown the C of an exact fit.
 
-        Shots put an error of roughly 2 C / √shots on a margin of 1.
+        Shots put an error of up to ‖coefficients‖ / (2 √shots) on a margin of 1. Below half of that
+        margin, the model stays the one that was fitted, and its shots average out.
         """
-        has_few_shots = self.shots is not None and self.shots**0.5 / 4 < self.C_
+        fewest_shots = np.square(self.dual_coef_).sum(axis=-1).max(initial=0.0)
+        has_few_shots = self.shots is not None and self.shots < fewest_shots
         if self._fallback is None or (traits_of(self.backend).is_exact and not has_few_shots):
             return self
         cause = f"{self.shots:,} shots" if has_few_shots else "this backend"
