@@ -194,12 +194,16 @@ class KernelMachine(Fitted, Storable, BaseEstimator):
     def _machine_for_noise(self) -> Self:
         """This machine, or the one at C = 1 if noise would drown the C of an exact fit.
 
-        Shots put an error of up to ‖coefficients‖ / (2 √shots) on a margin of 1. Below half of that
-        margin, the model stays the one that was fitted, and its shots average out.
+        Shots put an error of up to ‖coefficients‖ / (2 √shots) on a margin of 1. Below a third
+        of that, the model stays the one that was fitted, and its shots average out.
         """
-        fewest_shots = np.square(self.dual_coef_).sum(axis=-1).max(initial=0.0)
-        has_few_shots = self.shots is not None and self.shots < fewest_shots
-        if self._fallback is None or (traits_of(self.backend).is_exact and not has_few_shots):
+        if self._fallback is None:
+            return self
+        # An SVR's coefficients are in its target's unit, which those at C = 1 reach.
+        margin = np.abs(self._fallback["dual_coef_"]).max(initial=0.0)
+        norm = np.hypot.reduce(self.dual_coef_, axis=-1, initial=0.0).max()  # squares may overflow
+        has_few_shots = self.shots is not None and norm / (2 * self.shots**0.5) > margin / 3
+        if traits_of(self.backend).is_exact and not has_few_shots:
             return self
         cause = f"{self.shots:,} shots" if has_few_shots else "this backend"
         warnings.warn(

@@ -80,13 +80,19 @@ def test_a_measured_fit_chooses_from_its_one_matrix(stripes):
     assert model.score(X[300:], y[300:]) > 0.75
 
 
-def test_shots_that_a_fit_can_bear_leave_it_the_same_model(rng):
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e4])
+def test_shots_that_a_fit_can_bear_leave_it_the_same_model(rng, unit):
     X = rng.normal(size=(60, 2))
-    model = QuantumSVR(align=None, random_state=0).fit(X, X[:, 0])
+    model = QuantumSVR(align=None, random_state=0).fit(X, unit * X[:, 0])
     rows = 0.3 + 1e-3 * rng.normal(size=(400, 2))
-    exact, shots = model.predict(rows), 2 * int(np.square(model.dual_coef_).sum())
+    exact, shots = (
+        model.predict(rows),
+        4 * int(np.square(model.dual_coef_ / unit / X[:, 0].std()).sum()),
+    )
     errors = model.set_params(shots=shots).predict(rows) - exact
     assert model.C_ > 1 and abs(errors.mean()) < 4 * errors.std() / 20
+    with pytest.warns(UserWarning, match="uses C=1"):
+        model.set_params(shots=shots // 8).predict(rows)
 
 
 def test_shots_after_an_exact_choice_of_a_large_C_are_warned_of(stripes):
