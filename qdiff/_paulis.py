@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 from qdiff._arrays import Floats
 
 PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+#: The phase of a product of two of them, as in XY = iZ.
+POWERS_OF_I = np.array([[0, 0, 0, 0], [0, 0, 1, 3], [0, 3, 0, 1], [0, 1, 3, 0]], "i1")
 
 
 @cache

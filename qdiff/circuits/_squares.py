@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from qdiff._arrays import Floats, Integers
+from qdiff._paulis import POWERS_OF_I
 from qdiff.engine.gates import Word
 
 MOST_WORDS = 1500  # their products then take about 1 GB
-_POWERS_OF_I = np.array([[0, 0, 0, 0], [0, 0, 1, 3], [0, 3, 0, 1], [0, 1, 3, 0]], "i1")  # XY = iZ
 
 
 class Products(NamedTuple):
@@ -45,7 +45,7 @@ def products(words: Sequence[Word], cones: Sequence[int] | None) -> Products:
         masks = np.array(cones, object)
         overlap = np.flatnonzero(masks[left] & masks[right])
         left, right = left[overlap], right[overlap]
-    powers_of_i = _POWERS_OF_I[letters[left], letters[right]].sum(1) % 4
+    powers_of_i = POWERS_OF_I[letters[left], letters[right]].sum(1) % 4
     signs = np.array([1.0, 0.0, -1.0, 0.0])[powers_of_i]
     # A pair that anticommutes needs no product, so it is given a word that is measured anyway.
     rows = np.where(signs[:, None], letters[left] ^ letters[right], letters[left])

@@ -15,9 +15,9 @@ from pennylane.wires import Wires
 from scipy.linalg import schur
 
 from qdiff._arrays import Array, is_traced, to_numpy
+from qdiff._paulis import PAULIS
 from qdiff.circuits.operators import generator_matrix, has_one_angle, is_batched, varies
 
-_PAULIS = np.array([pauli.compute_matrix() for pauli in (qml.I, qml.X, qml.Y, qml.Z)])
 _NAMED_ROTATIONS = {
     "X": qml.RX,
     "Y": qml.RY,
@@ -139,7 +139,7 @@ def _value(array: Array) -> np.ndarray:
 def _pauli_coefficients(matrix: Array) -> Array:
     """tr(P M) / 2ⁿ for each word P, in alphabetical order."""
     n_wires = len(matrix).bit_length() - 1
-    paulis = qml.math.convert_like(_PAULIS / 2, matrix)
+    paulis = qml.math.convert_like(PAULIS / 2, matrix)
     tensor = matrix.reshape((2,) * (2 * n_wires))
     for left in range(n_wires, 0, -1):
         tensor = qml.math.tensordot(tensor, paulis, axes=[[0, left], [2, 1]])

@@ -10,13 +10,13 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from qdiff._arrays import Integers
+from qdiff._paulis import POWERS_OF_I
 from qdiff.engine.compiler import Record, Records, allocating, inner, subroutine
 from qdiff.engine.pauli._table import (
     CLIFFORD,
     DECAY,
     DEPOLARIZE,
     ONE,
-    POWERS_OF_I,
     START,
     TRANSFER,
     Table,

@@ -13,7 +13,6 @@ from qdiff.engine.pauli._gates import Decay, Depolarize, PauliGate
 
 # With I, X, Y, Z as 0 to 3, the product of two letters is their exclusive or, up to a phase.
 LETTERS = {"X": 1, "Y": 2, "Z": 3}
-POWERS_OF_I = np.array([[0, 0, 0, 0], [0, 0, 1, 3], [0, 3, 0, 1], [0, 1, 3, 0]])  # XY = iZ
 
 ROTATION, CLIFFORD, DECAY, DEPOLARIZE, TRANSFER = range(5)
 #: The factor that is 1 in every row. Parameter k has the factors 2k + 1 and 2k + 2.
