@@ -6,7 +6,7 @@ Names load on first use, so importing the package costs nothing.
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _EXPORTS = {
     "variational": (
