@@ -8,30 +8,32 @@ from qdiff._qiskit import is_plugin_device
 
 @dataclass(frozen=True)
 class DeviceTraits:
-    """What a device can do. The defaults promise nothing, and suit any hardware.
+    """What a device can do. The defaults describe unknown hardware: noisy, and possibly billed.
 
     Attributes
     ----------
     is_exact : bool
         Whether it is a simulator without noise.
     gradient_methods : tuple of str
-        Its methods without shots, the best first. With shots there is only parameter shift.
+        Its differentiation methods without shots, the best first. With shots, every device uses
+        parameter shift.
     gives_state : bool
         Whether it returns a state vector.
     state_gradient : str or None
-        The method that differentiates that state.
+        The method that differentiates the state vector, if any does.
     knows_noise : bool
-        Whether it has ``noisy_circuit``, which mitigation learns from.
+        Whether it has the method ``noisy_circuit``, a noise model that mitigation can train on.
     state_base : int or None
-        A simulator's state has ``state_base ** wires`` entries. A `RowDevice` with a base is
-        given observables apart where their light cones make that cheaper.
+        A simulator's state has ``state_base ** wires`` entries: 2 for a state vector, and 4 for a
+        density matrix. If this is set, a `RowDevice` runs each light cone as a circuit of its own
+        where that is cheaper.
     max_wires : int or None
         The most wires of one state.
     costs_money : bool
         Whether running a circuit may be billed.
     has_local_noise : bool
-        Whether noise joins only wires that a gate joins, so that observables whose light cones do
-        not meet are uncorrelated, as they are without noise.
+        Whether noise correlates only wires that share a gate. Observables with disjoint light
+        cones are then uncorrelated, as they are without noise.
 
     Examples
     --------
@@ -98,8 +100,8 @@ def traits_of(backend: object) -> DeviceTraits:
     Parameters
     ----------
     backend : str, Device or qiskit.providers.BackendV2
-        Anything that a model takes as ``backend``. A device of your own answers through its
-        attribute ``traits``.
+        Anything that a model takes as ``backend``. For a device of your own, set its attribute
+        ``traits``.
 
     Examples
     --------

@@ -31,22 +31,24 @@ def make_device(
     dtype: str = "complex128",
     placement: dict[str, object] | None = None,
 ) -> Device:
-    """The device that `backend` names.
+    """Make the PennyLane device that a model's ``backend`` stands for.
 
     Parameters
     ----------
     backend : str, Device or qiskit.providers.BackendV2
-        ``"auto"`` is ``qdiff.batch``, but with exact Pauli propagation where that is cheaper.
-        Otherwise the name of a PennyLane device, a fake or real IBM processor (``"fake_manila"``,
-        ``"ibm_fez"``, ``"least_busy"``), a Qiskit backend, or a device. That is returned as it is,
-        but ``qiskit.remote`` and ``qiskit.aer`` are put behind ``qdiff.ibm``.
+        ``"auto"``, the name of a PennyLane device, a fake or real IBM processor (``"fake_manila"``,
+        ``"ibm_fez"``, ``"least_busy"``), a Qiskit backend, or a device. ``"auto"`` is
+        ``qdiff.batch``, with exact Pauli propagation where that is cheaper. A device is returned
+        unchanged, except that ``qiskit.remote`` and ``qiskit.aer`` are wrapped in ``qdiff.ibm``.
     wires : int
+        The number of wires.
     random_state : int or numpy.random.Generator, optional
-        Seeds the shots. A generator is drawn from as it is, so its state resumes a run.
+        Seeds the shots. A generator is not copied, so restoring its state repeats the shots.
     torch_device, dtype : str
         Where and in what precision ``qdiff.batch`` simulates.
     placement : dict, optional
-        A model's own, in which ``qdiff.ibm`` notes the real processor and qubits to stay on.
+        Where ``qdiff.ibm`` records the real processor and qubits that it chose, so that a model's
+        later devices use the same ones. Pass ``placement_of(model)``.
 
     Examples
     --------
@@ -87,7 +89,10 @@ def make_device(
 
 
 def placement_of(model: object) -> dict[str, object]:
-    """The ``placement`` that ``model`` gives to all its devices. Its schema should list it.
+    """The record of the real processor and qubits that ``model`` runs on, for `make_device`.
+
+    It is kept in the model's attribute ``_placement``. List that in the model's schema, so that a
+    saved model keeps its qubits.
 
     Examples
     --------
@@ -106,7 +111,10 @@ def make_qnode(
     diff_method: str | None = "parameter-shift",
     interface: str | None = "auto",
 ) -> qml.QNode:
-    """A QNode whose trainable angles may be batched, on any device.
+    """Make a QNode that can differentiate a batch of angles, on any device.
+
+    PennyLane's gradient transforms refuse batched trainable angles, so on a device that is not
+    qdiff's the batch is split into one tape for each row.
 
     Examples
     --------

@@ -51,14 +51,15 @@ _prepare = qml.transform(prepare)
 class RowDevice(Device):
     """A PennyLane device that runs one circuit structure at many rows of angles.
 
-    A subclass says which gates it takes, and runs requests. It gains decomposition, any wire
-    labels, broadcasting, measurement bases, shot vectors, tracking, and parameter shift on batched
-    angles under torch, autograd and JAX. `qdiff.devices.conformance` tests it.
+    A subclass implements two methods. `takes_gate` says which gates are native, and `run` runs
+    requests: each is a circuit, its rows of angles and the bases to measure. The subclass inherits
+    decomposition, arbitrary wire labels, broadcasting, shot vectors, tracking, and parameter shift
+    on batched angles under torch, autograd and JAX. `qdiff.devices.conformance` tests it.
 
     Attributes
     ----------
     traits : DeviceTraits
-        What the device can do. The default promises nothing.
+        What the device can do. By default it counts as noisy hardware that may be billed.
     request_size : int or None
         Requests are split so that their angles and probabilities hold about this many numbers.
         None leaves them whole, for a device that returns bits and splits its own jobs.
@@ -92,23 +93,24 @@ class RowDevice(Device):
     @staticmethod
     @abstractmethod
     def takes_gate(op: Operator) -> bool:
-        """Whether `op` runs as it is; otherwise it is decomposed. It is static, to key caches.
+        """Whether `op` is a native gate. Any other is decomposed.
 
         A gate with one scalar parameter takes it from a column of the angles, and must have
-        `parameter_frequencies`. Other gates arrive with constant, unbatched parameters.
+        `parameter_frequencies`. Other gates arrive with constant, unbatched parameters. The method
+        is static because decompositions are cached under it.
         """
 
     @abstractmethod
     def run(self, requests: Sequence[Request]) -> Iterable[Sequence[Outcomes] | Expectations]:
-        """For each request in turn, the outcomes in each of its bases, or its `Expectations`.
+        """Run each request, and yield its outcomes in each of its bases, or its `Expectations`.
 
-        Give the `Bits` that were measured, or an exact `Distribution`. What is exact is sampled if
-        the request has shots. One call holds a whole batch of tapes, or a whole gradient. A
-        request has at least one row and one basis.
+        An outcome is either the `Bits` that were measured or an exact `Distribution`. If the
+        request has shots, the base class samples them from an exact result. One call receives a
+        whole batch of tapes, or a whole gradient. A request has at least one row and one basis.
         """
 
     def acceptor(self, tape: QuantumScript, method: str | None) -> TakesGate:
-        """The test of which operators of `tape` need no decomposition."""
+        """A predicate that is true of those operators of `tape` that need no decomposition."""
         return partial(can_bind, takes_gate=self.takes_gate)
 
     def takes_initial_state(self, tape: QuantumScript, method: str | None) -> bool:

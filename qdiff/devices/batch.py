@@ -50,10 +50,10 @@ _Backward = Callable[[Array], tuple[Array, Array | None]]
 
 
 class BatchDevice(RowDevice):
-    """A state-vector simulator for circuits that run at many angles: rows, shifts and epochs.
+    """The device ``qdiff.batch``: a state-vector simulator that runs a batch of angles at once.
 
-    For each row θ of a batch it gives ⟨0|U(θ)† O U(θ)|0⟩. It differentiates that by
-    ``"parameter-shift"`` or, without shots, by ``"adjoint"``, also in batched angles.
+    For each row θ of the batch it gives ⟨0|U(θ)† O U(θ)|0⟩. Gradients come from
+    ``"parameter-shift"`` or, without shots, ``"adjoint"``. Batched angles may be trainable.
 
     Parameters
     ----------
@@ -62,7 +62,7 @@ class BatchDevice(RowDevice):
     seed : int or numpy.random.Generator, optional
         Seeds the shots.
     torch_device : str, default="cpu"
-        ``"cuda"`` simulates on a GPU. Circuits given CUDA tensors run there in any case.
+        ``"cuda"`` simulates on a GPU. A circuit that is given CUDA tensors always runs there.
     dtype : {"complex128", "complex64"}, default="complex128"
         The precision of states.
     shots : int, optional

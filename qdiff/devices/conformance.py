@@ -47,10 +47,11 @@ def check_device(make_device: Callable[..., RowDevice], *, shots: int | None = N
     Parameters
     ----------
     make_device : callable
-        Takes the keywords ``wires`` and ``seed``, and gives the device without noise. Its class
-        may do.
+        Takes the keywords ``wires`` and ``seed``, and returns the device without noise. Often this
+        is the device's class.
     shots : int, optional
-        For a device that needs shots. Results must then lie within five standard errors.
+        For a device that needs shots. Results must then lie within five standard errors of those
+        of ``default.qubit``.
 
     Raises
     ------

@@ -34,7 +34,7 @@ _MOST_AUTO_DENSITY_WIRES = 12
 
 
 class TrajectoryDevice(RowDevice, Storable):
-    """A simulator in which each gate is followed by noise on its wires, and readout can err.
+    """The device ``qdiff.trajectory``: a simulator with noise after each gate, and readout error.
 
     Parameters
     ----------
@@ -42,13 +42,15 @@ class TrajectoryDevice(RowDevice, Storable):
         The wires' number or labels. Per-wire noise follows their order. By default, the wires that
         each circuit uses, and the wire labelled i has the i-th values of the noise.
     noise : Noise
+        The noise to apply. It is required.
     seed : int or numpy.random.Generator, optional
         Seeds the shots and the trajectories.
     method : {"auto", "density", "trajectories"}, default="auto"
-        Exact density matrices, or a mean over trajectories that needs only state vectors.
-        ``"auto"`` takes the cheaper one, which is the exact one up to 11 wires.
+        ``"density"`` evolves the density matrix, and is exact. ``"trajectories"`` averages random
+        state vectors, which take less memory. ``"auto"`` takes the cheaper one: with 1,000
+        trajectories, that is the density matrix up to 11 wires.
     trajectories : int, optional
-        The number for each row. By default 1,000, or the number of shots if that is more.
+        How many to average for each row. By default 1,000, or the number of shots if that is more.
     n_jobs : int, optional
         The joblib workers that share trajectories. One process already uses all its cores.
     torch_device : str, default="cpu"

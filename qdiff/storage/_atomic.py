@@ -22,7 +22,8 @@ FilePath = str | os.PathLike[str]
 def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     """Open a binary file that replaces ``path`` once it is wholly on the disk.
 
-    Drafts that killed processes left in the same folder are removed.
+    The data goes to a temporary file, which is renamed at the end of the block. Temporary files
+    that killed processes left in the same folder are removed.
 
     Parameters
     ----------

@@ -34,7 +34,7 @@ class Checkpoint:
         so the same run finds it again, and other runs can share the folder. Functions, torch
         modules and devices count by their :func:`fingerprint`.
     rng : numpy.random.Generator, optional
-        One that the run draws from and does not own, such as a device's. It is restored too.
+        A generator outside the run's own state, such as a device's, to save and restore with it.
 
     Examples
     --------
@@ -67,7 +67,7 @@ class Checkpoint:
         return state
 
     def update(self, state: Callable[[], object]) -> None:
-        """Write ``state()`` if it is due: once a second at most, and for at most 2% of the time."""
+        """Write ``state()`` at most once a second, spending at most 2% of the time on it."""
         if self.path is not None and (start := monotonic()) >= self._due:
             write((state(), self._rng), self.path)
             end = monotonic()

@@ -26,8 +26,9 @@ _PLUMBING = ("builtins", "numpy", "pandas", "scipy", "sklearn")
 def save(model: object, path: FilePath, *, notes: Mapping[str, object] | None = None) -> None:
     """Write a model to one file, atomically.
 
-    The file holds arrays and JSON, and no code. A function of your own, or a live device, is only
-    named in it, and is passed to :func:`load` again. A dry run replaces no file.
+    The file holds arrays and JSON, and no code. If the model uses a function of your own or a live
+    device, the file holds only its name, and you pass it to :func:`load`. Inside a dry run, an
+    existing file is not replaced.
 
     Parameters
     ----------
@@ -97,10 +98,11 @@ def load(path: FilePath, /, *functions: object, **named: object) -> Any:
     path : path-like
         The file.
     *functions
-        Your own functions that the model used. They are matched by name; a single one needs none.
+        Your own functions that the model used. If there are several, they are matched by name.
     **named
-        The same, and other things that a file only names, by keyword: ``backend=device``. A
-        model that was saved on a real processor sends no job until ``backend`` is given or set.
+        Functions, torch modules or a device that the model used, by the names that `read_needs`
+        gives, as in ``backend=device``. A model that was saved on a real processor sends no job
+        until you give ``backend`` here or through ``set_params``.
 
     Returns
     -------

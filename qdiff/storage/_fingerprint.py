@@ -28,7 +28,7 @@ _MAX_DEPTH = 40
 
 
 def fingerprint(value: object) -> str:
-    """A digest of ``value`` that is the same in every process, and changes when it is edited.
+    """A hash of ``value`` that is the same in every process, and changes when the value is edited.
 
     It covers your own code, the variables which that reads, and the settings of library objects.
 

@@ -18,7 +18,10 @@ _UPGRADES: dict[tuple[str, int], Callable[[Stored], object]] = {}
 
 
 def schema(*names: str, **renamed: str) -> dict[str, str]:
-    """Each field of a file, and the attribute that holds it: of the same name, or as `renamed`.
+    """List the fields that a file holds for a class, as a mapping from field to attribute.
+
+    Each of ``names`` is stored from the attribute of the same name. A keyword gives a field whose
+    attribute has another name.
 
     Examples
     --------
@@ -29,9 +32,10 @@ def schema(*names: str, **renamed: str) -> dict[str, str]:
 
 
 def upgrades(name: str, version: int = 1) -> Callable[[Upgrade], Upgrade]:
-    """Register a function that builds today's object from the class `name` in that format.
+    """Register a function that loads the class ``name`` from files of an older format ``version``.
 
-    It also serves the older formats that have no function of their own.
+    The function takes the stored fields, and returns an object of the current classes. It also
+    serves still older formats, unless they have a function of their own.
     """
 
     def register(upgrade: Upgrade) -> Upgrade:

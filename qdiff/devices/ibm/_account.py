@@ -20,13 +20,13 @@ class Quota(NamedTuple):
     Attributes
     ----------
     instance, plan : str
-        Their names.
+        The names of the instance and of its plan.
     is_free : bool
         Whether the plan is a free one or a trial.
     used : float
-        Seconds.
+        The seconds used so far.
     remaining : float or None
-        Seconds, or None if the instance has no limit.
+        The seconds that are left, or None if the instance has no limit.
 
     Examples
     --------
@@ -42,7 +42,9 @@ class Quota(NamedTuple):
 
 
 def quotas() -> list[Quota]:
-    """The `Quota` of each instance of the default account, or of that of `ibm_options`.
+    """Ask IBM for the `Quota` of each instance of your account.
+
+    The account is the default one, unless an open `ibm_options` block names another.
 
     Examples
     --------

@@ -59,19 +59,21 @@ def ibm_options(
 ) -> Iterator[None]:
     """Set options for every ``qdiff.ibm`` device that runs in the block, inside models too.
 
-    A device's own arguments come first, but every budget holds. If any option is set, joblib runs
-    its tasks in this process, where the option holds.
+    An argument of the device itself overrides the block's option. Budgets are the exception: a job
+    must fit all of them. If any option is set, joblib runs its tasks in this process, since
+    workers would not see the option.
 
     Parameters
     ----------
     budget : float, optional
-        The processor seconds that IBM may bill for all jobs in the block together. By default
-        60 for all of a process's jobs on real processors, and no limit on fakes.
+        The processor seconds that IBM may bill for all jobs in the block together. Without a
+        budget, all jobs that a process sends to real processors share 60 s, and fakes have no
+        limit.
     account : str, optional
-        The name of a saved Qiskit account. By default the default one.
+        The name of a saved Qiskit account, if it is not the default one.
     instance : str, optional
-        The name or CRN of the instance that pays. By default the account's saved or only one, and
-        else a free one.
+        The name or CRN of the instance that pays. By default, the instance that was saved with the
+        account, or the account's only one, even if that is paid. Failing both, a free one.
     job_dir : path-like, optional
         The folder of the job journal. By default ``./qdiff-jobs`` on real processors, and no
         journal on fakes.
@@ -83,7 +85,7 @@ def ibm_options(
         Whether to use the RX and RZZ gates of a real processor that is given by name.
     resilience_level : {0, 1, 2}, optional
         Have IBM's Estimator measure expectations: as they are (0), with readout mitigation (1), or
-        with zero-noise extrapolation too (2). By default all comes from the Sampler, as on fakes.
+        with zero-noise extrapolation too (2). By default, and on fakes, the Sampler is used.
     tags : sequence of str, optional
         Up to seven tags to find the jobs by at IBM.
     dynamical_decoupling : bool or {"XX", "XpXm", "XY4"}, default=False
@@ -91,9 +93,9 @@ def ibm_options(
     twirling : bool, default=False
         Pauli twirling of gates and measurements. It has no effect on fakes.
     session : bool or qiskit_ibm_runtime.Session, default=False
-        Whether to open a Session, or one of your own to use.
+        True opens a Session, or pass your own. IBM bills a Session for as long as it is open.
     batch : bool or qiskit_ibm_runtime.Batch, default=False
-        Likewise for a Batch.
+        True opens a Batch, or pass your own. IBM bills only its jobs.
     runtime_options : dict, optional
         Further options of IBM's Sampler and Estimator, as ``{"execution": {"rep_delay": 1e-4}}``.
     retries : int, default=2
@@ -129,9 +131,9 @@ def ibm_options(
 def dry_run() -> Iterator[Cost]:
     """Count what the ``qdiff.ibm`` devices would send in the block, and send nothing.
 
-    Circuits are transpiled, and then answered with random bits, so discard what the block
-    computes. A fit holds until the block ends, and is then undone. joblib runs its tasks in this
-    process meanwhile.
+    Circuits are transpiled, and their results are random bits, so discard what the block computes.
+    A model that is fitted in the block can predict there, and returns to its earlier state when
+    the block ends. Inside the block, joblib runs its tasks in this process.
 
     Yields
     ------
@@ -171,10 +173,11 @@ def record_dry_run(cost: Cost) -> None:
 
 
 def restart_seed(random_state: Seed, backend: object, *data: object) -> Seed:
-    """The seed for a fit on ``backend``: ``random_state``, or if that is None one from the journal.
+    """A seed for training on ``backend`` that stays the same when an interrupted run restarts.
 
-    A broken fit that starts again then repeats its angles, and so finds the jobs that it has paid
-    for. Its ``data`` tell it from other fits.
+    With it, the restarted run asks for the same circuits, and so finds in the journal the results
+    that it has paid for. ``random_state`` is returned if it is not None. Otherwise a seed is drawn
+    and kept in the journal, under a hash of ``data``. Without a journal, the result is None.
 
     Examples
     --------

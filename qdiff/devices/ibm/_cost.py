@@ -8,7 +8,7 @@ SECONDS_PER_JOB = 2.0
 
 @dataclass
 class Cost:
-    """What some jobs ask of a processor.
+    """The size of some IBM jobs, their estimated processor time and, once known, their bill.
 
     Attributes
     ----------
@@ -44,7 +44,7 @@ class Cost:
         return SECONDS_PER_JOB * self.jobs + self.seconds_per_shot * self.shots
 
     def add(self, other: "Cost") -> None:
-        """Count ``other`` in as well."""
+        """Add ``other`` to this cost, in place."""
         if other.shots:
             running = self.seconds_per_shot * self.shots + other.seconds_per_shot * other.shots
             self.seconds_per_shot = running / (self.shots + other.shots)

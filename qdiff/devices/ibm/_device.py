@@ -42,11 +42,11 @@ _PLUGINS_SHOTS = 1024
 
 
 class IBMDevice(RowDevice):
-    """An IBM processor, or a fake of one that runs locally.
+    """The device ``qdiff.ibm``: an IBM processor, or a fake that simulates one locally.
 
-    Each circuit structure is transpiled once, and all its rows and parameter shifts go out as the
-    bindings of one job. On real processors, jobs are noted in a journal so that none is paid for
-    twice, a budget caps their bill, and a circuit stays on the qubits that it first ran on.
+    A circuit is transpiled once, and a whole batch of angles or parameter shifts is sent as one
+    job. On real processors, a budget caps the bill, and a journal on disk keeps a restarted run
+    from paying for a job twice. A circuit also stays on the qubits that it first ran on.
 
     Parameters
     ----------
@@ -60,7 +60,7 @@ class IBMDevice(RowDevice):
     placement : dict, optional
         Devices that are given the same dictionary keep to one real processor and its qubits.
     **options
-        Those of `ibm_options`.
+        Any option of `ibm_options`, such as ``budget``.
 
     Attributes
     ----------

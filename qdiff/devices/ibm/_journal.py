@@ -17,7 +17,7 @@ Results = list[np.ndarray]
 
 
 class JobError(OSError):
-    """Raised when a job cannot be brought to its result. Other jobs' results are kept."""
+    """Raised when a job fails, or its result cannot be fetched. Other jobs' results are kept."""
 
 
 class Entry:

@@ -27,13 +27,15 @@ class JobRecord(NamedTuple):
     Attributes
     ----------
     job_id, backend : str
+        IBM's id of the job, and the name of its processor.
     state : str
         ``"fetched"`` if its results are on disk, ``"failed"`` if it will have none, ``"missing"``
         if the account has no such job, and else what IBM says: ``"queued"``, ``"running"``,
         ``"done"``, ``"error"`` or ``"cancelled"``.
     sent : datetime or None
+        When the job was submitted.
     shots, seconds, billed : number or None
-        As in `Cost`. A journal from before version 0.3 has none of the last four.
+        As in `Cost`. These and ``sent`` are None in a journal from before version 0.3.
 
     Examples
     --------
@@ -62,7 +64,7 @@ def list_jobs(job_dir: Folder = None) -> list[JobRecord]:
 
 
 def fetch_jobs(job_dir: Folder = None) -> list[JobRecord]:
-    """Store the results of all jobs that are done, where a resumed run finds them, and list all.
+    """Download the results of finished jobs into the journal, and return the list of all jobs.
 
     Examples
     --------
@@ -79,7 +81,7 @@ def fetch_jobs(job_dir: Folder = None) -> list[JobRecord]:
 
 
 def cancel_jobs(job_ids: Sequence[str] | None = None, job_dir: Folder = None) -> list[JobRecord]:
-    """Cancel these jobs, or else all that are queued or running, and list all.
+    """Cancel ``job_ids``, by default all unfinished jobs, and return the list of all jobs.
 
     Examples
     --------

@@ -30,21 +30,21 @@ Runner = Callable[[Sequence[Array]], Any]
 
 
 class UntracedWarning(UserWarning):
-    """`jit` could not trace a QNode. Its results are right, but come no faster."""
+    """`jit` could not trace a QNode, and calls it as usual: the results are right, but slower."""
 
 
 def jit(qnode: qml.QNode) -> "JittedQNode":
-    """Record a QNode once for each shape of its arguments, in place of at each call.
+    """Record a QNode's gates once for each shape of its arguments, instead of at every call.
 
-    The result has the QNode's signature and results, and is differentiable by its
+    The jitted function takes and returns what the QNode does, and is differentiable by the QNode's
     ``diff_method`` under torch, autograd and JAX. Real arrays and floats among the arguments are
-    traced. Any other argument is a constant, and each value of it has a trace of its own.
-    Whatever else the function reads is frozen at the trace.
+    traced, so one record serves all their values. Any other argument is static: each new value is
+    recorded again. Globals and closures keep the values that they had when they were recorded.
 
     Parameters
     ----------
     qnode : QNode
-        On a qdiff device. Another is called in the usual way, with an `UntracedWarning`.
+        A QNode on a qdiff device. On any other device it runs as usual, with an `UntracedWarning`.
 
     Examples
     --------
@@ -70,7 +70,7 @@ def jit(qnode: qml.QNode) -> "JittedQNode":
 
 
 class JittedQNode:
-    """What `jit` returns.
+    """A QNode that is recorded once, as `jit` returns it. Call it as you would the QNode.
 
     Attributes
     ----------
@@ -97,9 +97,10 @@ class JittedQNode:
     def value_and_grad(
         self, *arrays: ArrayLike, **constants: Any
     ) -> tuple[np.float64, tuple[Floats, ...]]:
-        """The QNode's one number, and its gradient in each positional argument, in NumPy.
+        """The value of a scalar QNode, and its gradient with respect to each positional argument.
 
-        No framework takes part, which makes it the quickest way for NumPy and SciPy optimisers.
+        It takes and returns NumPy arrays and bypasses the autodiff frameworks, which makes it the
+        quickest way to serve NumPy and SciPy optimisers.
 
         Parameters
         ----------

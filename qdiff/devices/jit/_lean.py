@@ -28,7 +28,7 @@ _Inputs = tuple[Floats, np.ndarray | None, Callable[[Sequence[Array]], list[Floa
 
 
 class FailedGuardError(Exception):
-    """At these values PennyLane would choose other gates than the trace has, or refuse them."""
+    """A trace does not hold for these arguments: PennyLane would apply other gates, or raise."""
 
 
 class LeanFunction:

@@ -22,12 +22,26 @@ def map_rows(
     trains_rows: bool = True,
     examples: Sequence[Floats] | None = None,
 ) -> RowMap | None:
-    """``qnode(row, *shared)`` for arguments of these shapes, or None if it cannot be traced.
+    """Trace ``qnode(row, *shared)`` for one row, and return a function that runs it on many.
 
-    The QNode measures expectations or probabilities, and has no transforms. Without `trains_rows`,
-    gates that only the row turns have no gradient, and cost no shifts. With `examples`
-    of the arguments, its gates may check values, and a call at which a check turns out otherwise
-    raises `FailedGuardError`.
+    Parameters
+    ----------
+    qnode : QNode
+        It must measure expectations or probabilities, and have no transforms.
+    row, *shared : tuple of int
+        The shape of one row, and of each argument that all rows share, such as weights.
+    trains_rows : bool, default=True
+        Whether to differentiate with respect to the rows. If not, gates that depend only on the
+        row cost no parameter shifts.
+    examples : sequence of ndarray, optional
+        Values of the arguments, for gates that check their input, as a state preparation checks
+        its norm. A later call for which a check has another outcome raises `FailedGuardError`.
+
+    Returns
+    -------
+    callable or None
+        From ``(rows, *shared)`` to a table of each row's results, and that table's vector-Jacobian
+        product. None if the QNode cannot be traced.
 
     Examples
     --------

@@ -35,19 +35,22 @@ _ALARMING_WEIGHT = 0.05
 
 
 class PauliDevice(RowDevice, Storable):
-    """A simulator of shallow or near-Clifford circuits of any width, by Pauli propagation.
+    """The device ``qdiff.pauli``: shallow or near-Clifford circuits of any width.
 
-    It carries each measured Pauli word back through the gates, so it holds no state. It gives
-    ``expval`` and ``var``, and ``probs``, ``sample`` and ``counts`` on up to 12 wires.
+    It propagates each measured Pauli word backwards through the gates, and so holds no state
+    vector. ``expval`` and ``var`` of Pauli sums may span any number of wires, and ``probs``,
+    ``sample`` and ``counts`` up to 12.
 
     Parameters
     ----------
     wires : int or sequence, optional
         The wires' number or labels. Per-wire noise follows their order, as on `TrajectoryDevice`.
     noise : Noise, optional
+        It is applied as on `TrajectoryDevice`.
     cutoff : float, default=0
         Terms with a smaller coefficient are dropped after each gate, which makes results
-        approximate: see `dropped_weight`. With 0, results are exact or refused.
+        approximate: see `dropped_weight`. With 0, results are exact, and a circuit that is too
+        deep raises a ``MemoryError``.
     seed : int or numpy.random.Generator, optional
         Seeds the shots.
     shots : int, optional
@@ -110,9 +113,10 @@ class PauliDevice(RowDevice, Storable):
     def dropped_weight(self, observable: Operator | None = None) -> Floats:
         """For each row of the last call, how much of an observable the cutoff took away.
 
-        That is the sum of the squares of the dropped coefficients, where the observable's own sum
-        to 1. It is 0 for an exact result. It warns of an error, and is no bound on it. The rows of
-        several tapes, or of a shot vector's entries, follow each other.
+        The weight is the sum of the squares of the dropped coefficients, relative to that sum for
+        the observable itself. It is 0 for an exact result. A large weight is a sign of a large
+        error, but it does not bound the error. If the call had several tapes or a shot vector,
+        their rows are concatenated.
 
         Parameters
         ----------

@@ -18,11 +18,12 @@ def find_backend(
     instance: str | None = None,
     fractional_gates: bool = False,
 ) -> "BackendV2":
-    """The ``BackendV2`` called ``"fake_…"``, ``"ibm_…"`` or ``"least_busy"``, or that is given.
+    """The Qiskit backend named ``"fake_…"``, ``"ibm_…"`` or ``"least_busy"``.
 
-    ``"least_busy"`` has at least ``min_qubits``, and is on no paid instance unless that was chosen.
-    The keywords are those of `ibm_options`, and matter only for a real processor's name. An open
-    block's ``account`` and ``instance`` are the defaults.
+    A backend object is returned unchanged. ``"least_busy"`` is the processor with the shortest
+    queue among those with at least ``min_qubits``. It skips paid instances that you have not
+    chosen. The keywords apply only to real processors, and mean what they do in `ibm_options`,
+    whose open block supplies the default ``account`` and ``instance``.
 
     Examples
     --------

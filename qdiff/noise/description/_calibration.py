@@ -29,7 +29,10 @@ NATIVE_GATES = {
 
 
 class GateCalibration(NamedTuple):
-    """A native gate: its wires are fully depolarised with some probability, and then relax.
+    """The calibration of one native gate on given wires.
+
+    After the gate, its wires are fully depolarised with probability ``depolarizing``, and then
+    relax for its ``duration``.
 
     Examples
     --------

@@ -10,7 +10,7 @@ from qdiff._arrays import Floats
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """How each row's noise differs from the calibration.
+    """How the noise differs from its calibration, for each row of a batch of circuits.
 
     Each field is a number, or an array of shape (rows,) or (rows, wires). A two-wire gate takes
     the mean over its wires.
@@ -18,10 +18,11 @@ class Drift:
     Attributes
     ----------
     relaxation, gates, readout : array-like, default=1
-        Factors on the probabilities of error from the rates, from gates' depolarising, and in
-        readout. ``readout`` may also have the shape (rows, measured wires, 2).
+        Factors that multiply three error probabilities: of decay under the Lindblad rates, of a
+        calibrated gate's depolarising, and of a readout flip. ``readout`` may also have the shape
+        (rows, measured wires, 2).
     over_rotation, zz : array-like, default=0
-        Added to those of the `Noise`.
+        Coherent errors, which are added to those of the `Noise`.
 
     Examples
     --------

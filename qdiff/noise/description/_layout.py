@@ -29,7 +29,9 @@ _USES_OF_A_COUPLER = 2
 
 
 class Patch(NamedTuple):
-    """Some ``qubits`` of a processor, and the live couplers among them as ``edges`` between wires.
+    """Some qubits of a processor, and the working couplers among them.
+
+    Wire i is the physical qubit ``qubits[i]``. ``edges`` lists the couplers as pairs of wires.
 
     Examples
     --------
@@ -42,10 +44,11 @@ class Patch(NamedTuple):
 
 
 def best_qubits(backend: "str | BackendV2", n_qubits: int | None = None) -> Patch:
-    """Connected qubits with low errors, on which a circuit needs no swap and no dead coupler.
+    """Choose connected qubits with low errors, and list the working couplers among them.
 
-    From each qubit in turn a patch grows by the neighbour that adds the least error, and the best
-    patch wins. It is connected unless the processor has too few qubits that are.
+    A circuit whose two-qubit gates lie on those couplers needs no swaps. The search is greedy: it
+    grows a patch from each qubit in turn, always by the neighbour that adds the least error, and
+    keeps the best patch. If too few qubits are connected, the patch has several parts.
 
     Parameters
     ----------

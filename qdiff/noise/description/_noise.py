@@ -53,12 +53,14 @@ class Noise(Storable):
         Further jump operators with √γ included: PennyLane operators on integer wires, or pairs
         ``(matrix, wires)``.
     over_rotation : float or sequence, default=0
-        A coherent error ε: each gate that takes time turns by (1 + ε) times its angle.
+        A coherent error ε: rotations and one-wire gates turn by (1 + ε) times their angle, unless
+        their duration is 0.
     zz : float or sequence, default=0
         A coherent error: the angle of an ``IsingZZ`` that follows each two-wire gate.
     durations : float or mapping, default=1
-        How long the rates act on a gate's wires, in the inverse of their unit. A mapping is keyed
-        by gate name or by number of wires, as in ``{1: 35e-9, 2: 300e-9, "RZ": 0}``.
+        How long a gate takes, and so how long the rates act on its wires: in seconds, if the rates
+        are per second. A mapping is keyed by gate name or by number of wires, as in
+        ``{1: 35e-9, 2: 300e-9, "RZ": 0}``.
     gates : sequence of GateCalibration, default=()
         A processor's native gates, which then take the place of ``durations``. `from_backend`
         fills it in.
@@ -68,7 +70,7 @@ class Noise(Storable):
     layers : sequence, default=()
         Pauli rates for each layer of two-wire gates, as ``(pairs, rates)`` or as the ``LayerError``
         of IBM's noise learner. With rates such as ``{"X0": 0.001, "Z1 Z2": 0.002}``, the channel
-        exp(Σ λ (P ρ P − ρ)) precedes each run of gates on those pairs.
+        exp(Σ λ (P ρ P − ρ)) precedes each occurrence of that layer in the circuit.
 
     Notes
     -----
@@ -148,9 +150,9 @@ class Noise(Storable):
     ) -> Self:
         """The noise in an IBM calibration, with times in seconds.
 
-        Each gate depolarises and then relaxes, so that its total error is the reported one. T2 is
-        clipped to 2·T1, errors to the largest that a channel can have, and what the calibration
-        lacks is taken as ideal, all as in Qiskit Aer.
+        As in Qiskit Aer, each gate is followed by depolarising noise and then by relaxation, which
+        together give the reported gate error. T2 is clipped to 2·T1, and a gate error to the
+        largest that a channel can have. A value that the calibration lacks counts as no error.
 
         Parameters
         ----------
@@ -189,7 +191,7 @@ class Noise(Storable):
 
     @property
     def keeps_axes(self) -> bool:
-        """Whether it turns no Pauli operator into another, as ``jumps`` and ``zz`` can."""
+        """False with ``jumps`` or ``zz``, which can turn one Pauli operator into another."""
         return not (self.jumps or np.any(self.zz))
 
     def scaled(self, factor: float) -> Self:

@@ -28,10 +28,11 @@ _FROM_PAULIS = np.array([[0.5, 0.5], [0.5, -0.5]])
 
 
 class NoisyCircuit:
-    """A circuit as a noisy device runs it. Devices make these, through ``noisy_circuit``.
+    """A circuit with its noise, to simulate at any angles. A device's ``noisy_circuit`` makes one.
 
-    Its methods take angles of shape (rows, columns), and return each measurement's probabilities
-    side by side, the first measured wire as the most significant bit.
+    Its methods take angles of shape (rows, columns), with a column for each parametrised gate.
+    They return each row's probabilities, those of several measurements concatenated. The first
+    measured wire is the most significant bit.
 
     Parameters
     ----------
@@ -42,9 +43,9 @@ class NoisyCircuit:
         The change to each basis is free of noise.
     noise : Noise
     qubits : mapping of int to int
-        The wires to simulate, each with the wire of ``noise`` under it.
+        Maps each wire to simulate to the wire of ``noise`` whose values it takes.
     routing : tuple of a matrix and a vector, optional
-        The instructions' columns are ``angles @ matrix + vector``, if they are not the caller's.
+        For a transpiled circuit, whose own angles are ``angles @ matrix + vector``.
 
     Attributes
     ----------

@@ -94,8 +94,9 @@ def unravel(
     hamiltonian : pennylane.operation.Operator or array, optional
         On the wires 0 to n − 1.
     time : float, default=1.0
-        In the inverse of the rates' unit, so in seconds under a calibration.
+        How long to evolve. The rates of a calibration are per second, so it is then in seconds.
     steps : int, default=100
+        The number of time steps.
     paths : bool, default=False
         Whether to return every step, and the increments that drove it.
     random_state : int or numpy.random.Generator, optional

@@ -25,11 +25,14 @@ _TAYLOR_TERMS = 18
 
 
 class Unraveling:
-    """The equation dψ = (−iH − ½ Σₖ Lₖ†Lₖ) ψ dt + i Σₖ Lₖ ψ dWₖ, whose E[ψψ†] is the Lindblad ρ.
+    """Single steps of the stochastic Schrödinger equation that `unravel` integrates.
 
-    A step is exp(−iH dt/2) exp(Σₖ ½(Lₖ² − Lₖ†Lₖ) dt + i Σₖ Lₖ ΔWₖ) exp(−iH dt/2). States are NumPy
-    arrays or torch tensors of shape (rows, 2**n_wires), and come back as they were given: CUDA
-    tensors stay on their card, and complex64 stays complex64. Nothing is differentiated.
+    The equation is dψ = (−iH − ½ Σₖ Lₖ†Lₖ) ψ dt + i Σₖ Lₖ ψ dWₖ, and a step is
+    exp(−iH dt/2) exp(Σₖ ½(Lₖ² − Lₖ†Lₖ) dt + i Σₖ Lₖ ΔWₖ) exp(−iH dt/2).
+
+    States are NumPy arrays or torch tensors of shape (rows, 2**n_wires), and come back as they
+    were given: CUDA tensors stay on their GPU, and complex64 stays complex64. Steps have no
+    gradient.
 
     Parameters
     ----------
