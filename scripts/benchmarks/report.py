@@ -65,7 +65,7 @@ def update_page(name: str, section: str) -> None:
     start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
     page = PAGE.read_text(encoding="utf-8")
     if start not in page:
-        page += f"\n## {name.capitalize()}\n\n{start}\n{end}\n"
+        page += f"\n### {name.capitalize()}\n\n{start}\n{end}\n"
     page = f"{page[: page.index(start)]}{start}\n{section}\n{page[page.index(end) :]}"
     PAGE.write_text(page, encoding="utf-8")
     draw_chart(page)
@@ -77,7 +77,7 @@ def draw_chart(page: str) -> None:
     from matplotlib.ticker import FuncFormatter
 
     leads = {}
-    for section in re.split(r"^## ", page, flags=re.MULTILINE)[1:]:
+    for section in re.split(r"^### ", page, flags=re.MULTILINE)[1:]:
         if found := re.findall(r"\| \**([\d,.]+)×\** \|", section):
             leads[section.splitlines()[0]] = [float(lead.replace(",", "")) for lead in found]
 
