@@ -25,9 +25,10 @@ _DEFAULT_PRECISION = 0.01
 class QuantumInference(Storable):
     """Posteriors of a Bayesian network, from its circuit.
 
-    With shots, k Grover rounds raise the evidence's probability from sin²a to sin²((2k + 1)a),
-    and shots that still do not match it are rejected. Every accepted sample is an exact draw from
-    the posterior. After Low, Yoder and Chuang, "Quantum inference on Bayesian networks".
+    With shots, k Grover rounds raise the evidence's probability from sin²a to sin²((2k + 1)a), and
+    shots that still do not match it are rejected. Without noise, every accepted sample is an exact
+    draw from the posterior. The method is from Low, Yoder and Chuang, "Quantum inference on
+    Bayesian networks".
 
     Parameters
     ----------
@@ -39,15 +40,15 @@ class QuantumInference(Storable):
     precision : float, optional
         In place of ``shots``: sample until every 95% interval is within ± this.
     max_rounds : int, optional
-        The depth budget. By default 1,000 on a noise-free simulator and 2 elsewhere, where deep
-        circuits give noise. 0 is plain rejection sampling.
+        The most Grover rounds. By default 1,000 on a noise-free simulator, and 2 elsewhere, since
+        deep circuits gather noise. 0 is plain rejection sampling.
     max_qubits : int, default=26
-        A device runs no wider circuit, and a contraction holds no table with more entries than
-        such a state. At most 30.
+        The widest circuit that may run, at most 30. On the default backend, no table may have more
+        entries than a state of this many qubits.
     backend : str or Device, default="auto"
         A PennyLane device or its name, ``"fake_…"`` or ``"ibm_…"``, runs the circuit. ``"auto"``
-        gets the same distribution of outcomes at any width by contracting the network's tables,
-        which is classical inference.
+        runs none: it gets the same distribution of outcomes classically, by variable elimination,
+        at any width.
     random_state : int, Generator or None, default=None
         Seeds the shots. With an integer, the same query gives the same answer.
 
@@ -161,8 +162,8 @@ class QuantumInference(Storable):
         precision : float, optional
             The half-width of the 95% intervals. By default the model's own, or else 0.01.
         evidence_probability : float, optional
-            P(evidence), or a guess at it. By default it is computed, which needs a network that
-            can be contracted, or a circuit of your own that fits ``max_qubits``.
+            P(evidence), or a guess at it. By default it is computed, which needs a network sparse
+            enough for variable elimination, or a circuit of your own that fits ``max_qubits``.
 
         Examples
         --------

@@ -19,8 +19,9 @@ class MostProbable(NamedTuple):
     probability : float or tensor
         Its posterior probability.
     confidence : float or None
-        How sure it is that no other state is likelier: 1 for an exact answer, and with shots
-        1 − p of a test against the runner-up. None where noise allows no interval.
+        How certain it is that no other state is likelier. It is 1 for an exact answer, and with
+        shots one minus the p-value of a test against the runner-up. None if noise allows no
+        interval.
 
     Examples
     --------

@@ -127,9 +127,9 @@ class BayesianNetwork(Storable):
     def fit(self, frame: "pd.DataFrame", pseudocount: float = 0.0) -> Self:
         """Set every table from counts in a data frame that has a column for each node.
 
-        P(x | u) ∝ N(x, u) + ``pseudocount``, and a row that nothing counts for becomes uniform.
-        A node keeps its states if it has any, and otherwise takes its column's. A continuous
-        column is refused: cut it into bins first.
+        P(x | u) ∝ N(x, u) + ``pseudocount``, and a row with no counts becomes uniform. A node keeps
+        its states if it has any, and otherwise takes the values in its column. A continuous column
+        is refused: cut it into bins first.
         """
         check_number("pseudocount", pseudocount)
         self.nodes = _checked(count_tables(self.nodes, frame, pseudocount))

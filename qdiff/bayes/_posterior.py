@@ -101,8 +101,8 @@ class Posterior(Storable):
     def interval(self, assignment: ByName[Hashable], level: float = 0.95) -> tuple[float, float]:
         """The confidence interval of :meth:`probability`.
 
-        It is Clopper–Pearson's. On a noisy device it also holds the bias that mitigation leaves,
-        and is a ValueError where that cannot be bounded.
+        Without noise it is Clopper–Pearson's. On a noisy device it also covers the bias that
+        mitigation leaves. If that bias has no bound, this raises a ValueError.
         """
         chosen = find_states(self.states, assignment, "The assignment")
         self._require_intervals()

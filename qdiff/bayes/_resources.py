@@ -65,14 +65,14 @@ class Resources:
     two_qubit_gates, depth : int
         The CNOTs of one shot, and a bound on their layers. Routing on a real chip adds to both.
     shots : int
-        Without those of the search and of mitigation.
+        The shots needed for that precision, not counting those of the search and of mitigation.
     rejection : (rounds, two_qubit_gates, depth, shots)
         The same for plain rejection.
     gain : float
-        The two-qubit gates of all shots of plain rejection, over those with amplification.
+        The factor by which amplification lowers the two-qubit gates, summed over all shots.
     break_even_error : float
-        The error rate of a two-qubit gate below which amplification takes fewer gates for each
-        accepted shot without an error. It is 0 if amplification never gains.
+        The two-qubit error rate below which amplification spends fewer gates on each accepted,
+        error-free shot. It is 0 if amplification never does.
 
     Examples
     --------

@@ -42,7 +42,7 @@ class CovariantEmbedding(AngleTemplate):
 
 
 class CovariantMap(BaseMap):
-    """Two features a wire, applied as rotations to an entangled state with trainable θ.
+    """Two features for each wire, applied as rotations to a trainable entangled state.
 
     RY(θ) on every wire, CZ on every edge, then RZ(−2 x[2i+1]) and RX(−2 x[2i]) on wire i. On a
     sparse graph its kernel is computed exactly with no state, at hundreds of wires. The map is from

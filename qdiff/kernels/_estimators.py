@@ -28,8 +28,8 @@ MAX_CLASSES = 100
 class QuantumSVC(ClassifierMixin, TrainableMachine):
     """A support vector classifier whose quantum kernel is trained too.
 
-    Alignment minimises over θ the optimum of the dual, Σ αᵢ − ½ Σ αᵢαⱼyᵢyⱼ K(xᵢ, xⱼ), as in
-    Glick et al., arXiv:2105.03406.
+    The fit first *aligns* the kernel: it trains the map's parameters θ to minimise the optimum of
+    the SVM's dual, Σ αᵢ − ½ Σ αᵢαⱼyᵢyⱼ K(xᵢ, xⱼ), as in Glick et al., arXiv:2105.03406.
 
     Parameters
     ----------
@@ -38,26 +38,27 @@ class QuantumSVC(ClassifierMixin, TrainableMachine):
     C : float or "auto", default="auto"
         The penalty on errors, as in ``sklearn.svm.SVC``. By default it is 1 during alignment, and
         is then chosen from 1/4 to 16,384 by cross-validation, together with the kernel's width.
-        That runs no more circuits on a processor. With fewer than 25 rows it stays 1.
+        That search runs no extra circuits on a processor. With fewer than 25 rows, C stays 1.
     align : {"svc", "target", None}, default="svc"
         Train θ by the SVM's dual loss, by centred target alignment, or not at all.
     class_weight : dict or "balanced", optional
         Multiplies C for each class.
     kernel : {"fidelity", "projected"}, default="fidelity"
         :class:`FidelityKernel` or :class:`ProjectedKernel`. The latter ignores ``power``,
-        ``diagonal`` and ``tolerance``, and by default gives a :class:`TableMap` a wire a feature.
+        ``diagonal`` and ``tolerance``, and by default gives a :class:`TableMap` one wire for each
+        feature.
     gamma : float or "auto", default="auto"
         The projected kernel's γ. By default it is chosen with C.
     gradient : {"auto", "exact", "parameter-shift", "spsa"}, default="auto"
-        By default exact on qdiff.batch and default.qubit without shots, if torch can differentiate
-        the map; and otherwise SPSA, which takes two matrices a step.
+        By default exact on a differentiable simulator without shots, if torch can differentiate the
+        map. Otherwise SPSA, which takes two matrices in each step.
     max_iter : int, default=20
         The most steps of alignment.
     n_starts : int, default=8
-        Values of θ that are tried before the descent, the map's own among them: a covariant map
-        spreads them over a period, and a ZZ map halves its bandwidth. 1 is plain descent.
+        How many values of θ are tried before the descent, including the map's own. A covariant map
+        spreads them over a period, a ZZ map repeatedly halves θ, and other maps try only their own.
     learning_rate : float, default=0.1
-        Adam's first step, with shots or SPSA. Exact losses are minimised by L-BFGS.
+        Adam's initial rate, with shots or SPSA. Exact losses are minimised by L-BFGS instead.
     subsample : int, "auto" or None, default="auto"
         The most rows that alignment uses: by default 512 with exact gradients, else 64. The final
         machine is fitted to all rows.
@@ -65,11 +66,11 @@ class QuantumSVC(ClassifierMixin, TrainableMachine):
         Standardise the features. By default that is done only for a :class:`TableMap`, and heavy
         tails are first made normal if that helps in cross-validation.
     power : float or "auto", default="auto"
-        The solver sees K to this power. By default it is chosen with the bandwidth of a
-        :class:`TableMap` that has none, and with C if a ``TableMap``'s matrix is measured.
-        Otherwise it is 1, unless nine rows in ten have no fidelity above 0.1 with another, as on
-        many wires; then it takes the median of those to 0.5.
-        Where the result is indefinite, the solver sees its positive semidefinite part.
+        Each entry of the kernel is raised to this power, and the solver sees the positive
+        semidefinite part of the result. For a :class:`TableMap` whose bandwidth is open or whose
+        matrix is measured, "auto" is chosen by cross-validation. Otherwise it is 1, unless nine
+        rows in ten have no fidelity above 0.1 with another row, as happens on many wires. It then
+        takes the median row's highest fidelity to 0.5.
     backend, shots, diagonal, tolerance, n_jobs, torch_device, dtype
         As in :class:`FidelityKernel`. A fitted model predicts with their current values.
     random_state : int, Generator or None, default=None
@@ -87,13 +88,13 @@ class QuantumSVC(ClassifierMixin, TrainableMachine):
         The loss at the map's own θ, at the best start if there are several, and at each step.
     classes_ : ndarray of shape (n_classes,)
     support_ : ndarray of shape (n_support,)
-        Where the support vectors stand in the training data. Equal rows count as one.
+        The indices of the support vectors in the training data. Equal rows count as one.
     support_vectors_ : ndarray of shape (n_support, n_features)
         As :meth:`scaled` gives them.
     support_features_ : ndarray of shape (n_support, 3 * n_wires) or None
         Their expectations, for a projected kernel. Prediction then runs the new rows alone.
     dual_coef_ : ndarray of shape (n_classes * (n_classes - 1) / 2, n_support)
-        With ``intercept_``, one machine for each pair of classes, positive for the later one.
+        With ``intercept_``, one SVM for each pair of classes, positive for the later class.
     gram_ : ndarray or None
         The training matrix, if it was measured: one row for each distinct training row, in order.
     C_, power_ : float

@@ -46,10 +46,10 @@ class FidelityKernel(BaseKernel):
     shots : int, optional
         Shots for each entry. By default the kernel is exact.
     method : {"auto", "states", "contraction", "overlap"}, default="auto"
-        One state a row, a tensor network on a :class:`CovariantMap`'s graph, or one circuit a
-        pair. A named backend runs overlap circuits if it has shots or no pure state. With
-        ``backend="auto"`` the cheaper exact way is taken, and shots are drawn from the binomial
-        distribution that the ideal overlap circuit has.
+        One state for each row, a tensor network on a :class:`CovariantMap`'s graph, or one circuit
+        for each pair of rows. A named backend runs those overlap circuits if it has shots or noise.
+        ``backend="auto"`` takes the cheaper exact method, and draws any shots from the binomial
+        distribution that an ideal overlap circuit would give.
     diagonal : {"assumed", "measured"}, default="assumed"
         Whether a row's overlap with itself is taken as 1 or run. Under noise it is below 1.
     tolerance : int, default=0

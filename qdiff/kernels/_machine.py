@@ -117,7 +117,7 @@ class KernelMachine(Fitted, Storable, BaseEstimator):
         return kernel
 
     def scaled(self, X: ArrayLike) -> Floats:
-        """Return the rows as the feature map gets them: tails tamed, standardised and clipped."""
+        """Return the rows as the feature map gets them, after any scaling and clipping."""
         check_is_fitted(self, "feature_map_")
         rows = validate_data(self, X, dtype=np.float64, reset=False)
         return self._clip((tame(rows, self.knots_) - self.mean_) / self.scale_)

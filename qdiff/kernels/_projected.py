@@ -33,10 +33,9 @@ _LEAST_VARIANCE = 1e-12  # so that rounding errors are not blown up
 class ProjectedKernel(BaseKernel):
     """K(x, y) = exp(−γ Σ (⟨P⟩ₓ − ⟨P⟩ᵧ)²), summed over X, Y and Z on every wire.
 
-    This is the kernel of Huang et al., arXiv:2011.01938; the sum is twice the squared Frobenius
-    distance of the wires' density matrices. It takes three circuits a row, not one a pair, and it
-    does not vanish on many wires as a fidelity does. Like :class:`FidelityKernel`, it is a
-    scikit-learn kernel, and differentiable in torch.
+    This is the kernel of Huang et al., arXiv:2011.01938. It takes three circuits for each row,
+    where a fidelity takes one for each pair, and it does not vanish on many wires. Like
+    :class:`FidelityKernel`, it is a scikit-learn kernel, and differentiable in torch.
 
     Parameters
     ----------
@@ -49,8 +48,7 @@ class ProjectedKernel(BaseKernel):
         A PennyLane device or its name, ``"fake_…"`` or ``"ibm_…"``. ``"auto"`` is exact on
         hundreds of wires if the map is shallow.
     shots : int, optional
-        Shots for each of a row's three circuits. A training matrix is positive semidefinite with
-        them too.
+        Shots for each of a row's three circuits. A training matrix stays positive semidefinite.
     diff_method : {"auto", "parameter-shift"}, default="auto"
         By default the backend's best, which with shots is parameter shift.
     n_jobs, torch_device, dtype, theta_bounds, random_state
@@ -87,8 +85,8 @@ class ProjectedKernel(BaseKernel):
     def features(self, X: Rows, *, theta: Theta = None) -> Features:
         """Return each row's ⟨X⟩ on all wires, then its ⟨Y⟩, then its ⟨Z⟩.
 
-        They are all that the circuits give, so scikit-learn's RBF kernel on them tries other
-        values of ``gamma`` for free. As for a matrix, a tensor in gives a tensor out.
+        The kernel is scikit-learn's RBF kernel on these features, so you can try other values of
+        ``gamma`` without new circuits. A tensor in gives a tensor out.
         """
         X, _, theta, n_wires = self._checked(X, None, theta)
         rows, _, angles = self._together(X, None, theta)

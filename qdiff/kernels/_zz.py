@@ -47,7 +47,7 @@ class ZZEmbedding(AngleTemplate):
 
 @dataclass(eq=False, repr=False)
 class ZZMap(BaseMap):
-    """One feature a wire, as phases of single wires and of pairs.
+    """One feature for each wire, encoded in the phases of single wires and of pairs.
 
     With z = θ·x, each repetition is H and RZ(2 zᵢ) on every wire, then ZZ(2 (π − zᵢ)(π − zⱼ)) on
     every edge. At θ = 1 its kernel equals that of Qiskit's ``zz_feature_map``.

@@ -31,11 +31,11 @@ class Ansatz(Storable):
     Parameters
     ----------
     function : callable
-        ``function(x, weights)``, for one row ``x`` of features. It applies gates, and returns the
-        ``qml.expval`` of each observable that the readout is to see, or ``qml.probs``. It is traced
-        once, so it computes with NumPy or ``qml.math``, and does not branch on its arguments.
+        ``function(x, weights)``, for one row ``x`` of features. It applies gates, and returns
+        expectation values or ``qml.probs``. It is traced once, so it must compute with NumPy or
+        ``qml.math``, and must not branch on its arguments.
     weights : int, tuple of int, or array-like
-        The shape of the weights, which are then drawn at random; or their first values.
+        The shape of the weights, which are then drawn at random, or their initial values.
 
     Examples
     --------

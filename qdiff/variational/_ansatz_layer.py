@@ -30,7 +30,7 @@ class AnsatzLayer(CircuitLayer[AnsatzCircuits]):
     diff_method, backend, shots, random_state
         As in :class:`ReuploadingLayer`.
     weight_scale : float or "auto", default="auto"
-        The standard deviation of the first weights, if the ansatz gives only their shape. "auto"
+        The standard deviation of the initial weights, if the ansatz gives only their shape. "auto"
         is 0.3.
 
     Attributes

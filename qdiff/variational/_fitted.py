@@ -73,12 +73,12 @@ class FittedModel(Parameters, Storable, BaseEstimator):
 
     @property
     def qnode_(self) -> qml.QNode:
-        """The QNode that trains the model. It takes :meth:`angles`, or as an ansatz does."""
+        """The model's QNode. It takes :meth:`angles`, or an ansatz's own arguments."""
         with self._explaining_width():
             return self.layer_.qnode
 
     def inputs(self, X: ArrayLike) -> np.ndarray:
-        """The features as the layer takes them: tamed, standardised and clipped."""
+        """The features as the layer gets them: heavy tails mapped, standardised and clipped."""
         return self._scaled(self._checked(X))
 
     def angles(self, X: ArrayLike) -> np.ndarray:

@@ -40,18 +40,18 @@ class ReuploadingLayer(CircuitLayer[ReuploadingCircuits]):
         Parameter shift runs on any device. Adjoint is faster, for exact simulation only, and
         backprop needs ``default.qubit``.
     edges : str, list of pairs or graph, optional
-        Where the CZ gates act, in as few parallel layers as colouring finds: pairs of wires,
-        ``"linear"``, ``"ring"``, ``"full"``, or a processor such as ``"fake_fez"``, for the
-        couplers among its best ``n_qubits``. By default, a ring that is applied pair after pair.
+        Where the CZ gates act: pairs of wires, ``"linear"``, ``"ring"`` or ``"full"``. A processor,
+        such as ``"fake_fez"``, stands for the couplers among its best ``n_qubits``. The gates are
+        ordered so that many run in parallel. The default is a ring, applied one pair at a time.
     backend : str or Device, default="auto"
         Where the circuits run: a PennyLane device or its name, or an IBM backend's name.
     shots : int, optional
         Samples for each circuit. By default, results are exact.
     weight_scale : float or "auto", default="auto"
-        The standard deviation of the first weights, which are the frequencies that the layer
-        starts with. "auto" is 2 / in_features**1.3, and suits standardised features.
+        The standard deviation of the initial weights, which act as frequencies. "auto" is
+        2 / in_features**1.3, and suits standardised features.
     random_state : int or numpy.random.Generator, optional
-        Seeds the first weights and the shots. By default both follow ``torch.manual_seed``.
+        Seeds the initial weights and the shots. By default both follow ``torch.manual_seed``.
 
     Attributes
     ----------
@@ -66,9 +66,9 @@ class ReuploadingLayer(CircuitLayer[ReuploadingCircuits]):
 
     Notes
     -----
-    Parameters start as float64, and angles are always computed so. The output has the input's
-    dtype and is on the input's device. ``backend``, ``shots`` and ``diff_method`` may be assigned
-    at any time.
+    Parameters start as float64, and angles are always computed in float64. The output has the
+    input's dtype and device. ``backend``, ``shots`` and ``diff_method`` may be assigned at any
+    time.
 
     Examples
     --------

@@ -15,17 +15,21 @@ from qdiff.variational._losses import REGRESSION
 class QuantumRegressor(MultiOutputMixin, ScaleFreeRegressor, VariationalEstimator):
     """Regression by a variational circuit, with a linear readout of its expectations.
 
-    It predicts ⟨O⟩ V + d, with the ⟨Z⟩ of a :class:`ReuploadingLayer` or the observables of an
-    :class:`Ansatz`. In exact simulation it tries a narrow circuit and wide ones on held-out rows,
-    and trains the best on all rows: that is what "auto" means below. Elsewhere it takes the narrow
-    one. ``backend``, ``shots``, ``n_jobs`` and ``torch_device`` may be set anew after fitting, to
-    predict elsewhere.
+    It applies a linear output layer to the ⟨Z⟩ of a :class:`ReuploadingLayer`, or to the
+    expectation values of an :class:`Ansatz`.
+
+    A *design* is a circuit size with an optimiser and a penalty, and fills in the parameters that
+    are "auto". In exact simulation, a fit compares a narrow design with several wide ones on
+    held-out rows, and trains the best on all rows. Elsewhere it takes the narrow design.
+
+    To predict elsewhere, change ``backend``, ``shots``, ``n_jobs`` or ``torch_device`` after
+    fitting.
 
     Parameters
     ----------
     n_qubits : int or "auto", default="auto"
-        A number rules out the wide designs. The narrow one has 4, or one for each output or class
-        up to 8, or the wires of pairs in ``edges``.
+        Giving a number rules out the wide designs. The narrow design has 4 qubits, or one for each
+        output or class up to 8. If ``edges`` lists pairs, it has their wires.
     n_layers : int or "auto", default="auto"
         How many times the features are uploaded: 3 in the narrow design, and 2 in the wide ones.
     diff_method, edges, backend, shots
@@ -33,50 +37,56 @@ class QuantumRegressor(MultiOutputMixin, ScaleFreeRegressor, VariationalEstimato
     ansatz : Ansatz, optional
         Your own circuit, in place of the built-in one.
     loss : {"auto", "squared_error", "absolute_error", "huber"} or callable, default="auto"
-        Of the standardised targets; "auto" is the squared error. A function takes torch tensors
-        ``(outputs, targets)``, and returns each row's loss or, if rows have no weights, the mean.
+        "auto" is the squared error. A function takes torch tensors ``(outputs, targets)``, with the
+        targets standardised, and returns each row's loss. If rows have no weights, it may return
+        their mean.
     optimizer : {"auto", "adam", "lbfgs", "spsa", "natural"} or callable, default="auto"
-        Or a class of ``torch.optim``, its name, or a function that makes one from parameters. The
-        narrow design takes Adam. L-BFGS takes all rows in each step, and no shots.
+        You may also give a class of ``torch.optim``, its name, or a function that makes an
+        optimiser from parameters. The narrow design uses Adam. L-BFGS uses all rows in each step,
+        and cannot run with shots.
     learning_rate : float or "auto", default="auto"
-        0.02, or 0.2 for the natural gradient. With F > 4 features, Adam gives w 2/√F of it.
+        "auto" is 0.02, or 0.2 for the natural gradient. With F > 4 features, Adam trains the
+        features' weights at 2/√F times this rate.
     max_iter : int, default=300
         The most epochs for one design in one call of ``fit``.
     batch_size : int or "auto", default="auto"
         The most rows in a step. "auto" is about 128, less on small tables and more on large ones.
     penalty : {"auto", "sparse", "ridge"}, default="auto"
-        "sparse", which the narrow design takes, drives the weights of useless features to zero.
+        "sparse" drives the weights of useless features to zero. The narrow design uses it, and the
+        wide ones use "ridge".
     alpha : float or "auto", default="auto"
         The strength of the penalty: 0.25 in the narrow design.
     weight_scale : float or "auto", default="auto"
-        The spread of the first weights. Raise it for targets that oscillate quickly.
+        The standard deviation of the initial weights. Raise it for targets that oscillate quickly.
     betas : pair of float, default=(0.9, 0.99)
         Adam's decay rates.
     averaging : float, default=0.95
-        The decay of the running average of the weights, which is the fitted model. 0 turns it off.
+        The fitted model is a running average of the weights, with this decay. 0 turns it off.
     early_stopping : bool, default=True
         Hold out rows, stop when their loss no longer falls, and keep the best epoch. Where fewer
         than 5 would be held out, the training loss is watched instead.
     validation_fraction : float, default=0.15
         The share of rows to hold out, at most 10,000 of them.
     n_iter_no_change : int, default=30
-        The epochs without gain after which early stopping stops.
+        Early stopping ends training after this many epochs without improvement.
     threshold : float, default=0
         Stop as soon as an epoch's training loss is below this.
     callback : callable, optional
         Called with the model, ready to predict, after each epoch of the design that is kept.
         Training stops if it returns True.
     standardize : bool, default=True
-        Scale each feature and target to mean 0 and variance 1. Without it, features are neither
-        tamed nor clipped.
+        Scale each feature and target to mean 0 and variance 1. False also turns off ``tame_tails``
+        and ``clip``.
     tame_tails : bool or "auto", default="auto"
-        Map each heavy-tailed feature to normal scores. "auto" does, unless held-out rows object.
+        Map each heavy-tailed feature to a normal distribution through its quantiles. "auto" does so
+        unless the held-out rows are predicted better without it.
     clip : bool, default=True
         Hold each feature near its training range, beyond which the circuit would oscillate.
     readout : bool, default=True
-        With False, output k is expectation k itself, and ``standardize`` maps targets to [-1, 1].
+        Use the linear output layer. With False, output k is expectation value k itself, and
+        ``standardize`` maps the targets to [-1, 1].
     warm_start : bool, default=False
-        Go on from the last fit, with its weights, scaling and optimiser.
+        Continue from the last fit, with its design, weights, scaling and optimiser.
     checkpoint_dir : path-like, optional
         Keep a checkpoint there. After a crash, the same fit resumes from it.
     torch_device : str, default="cpu"
@@ -100,7 +110,7 @@ class QuantumRegressor(MultiOutputMixin, ScaleFreeRegressor, VariationalEstimato
     x_mean_, x_scale_, y_mean_, y_scale_ : ndarray
         The standardisation of features and targets.
     x_knots_ : dict
-        The quantiles of each feature that is tamed before that.
+        For each heavy-tailed feature, the quantiles through which it is mapped before that.
     x_range_ : ndarray of shape (2, features), or None
         Where the standardised features are clipped.
     loss_curve_, validation_curve_ : list of float

@@ -44,8 +44,9 @@ class StateDenoiser(Storable, TransformerMixin, BaseEstimator):
     """Estimate noise-free states from noisy trajectories, with a score model.
 
     It reverses dψ = (−iH − ½ Σ Lₖ†Lₖ) ψ dt + i Σ Lₖ ψ dWₖ, after Shim and Kim (arXiv:2405.14283).
-    All gain comes from the prior, that is, from the clean states given to `fit`. A state that
-    noise does not make of those is left as it is, and `flagged` tells which.
+    All the improvement comes from knowing the family of clean states, which `fit` is given. A state
+    that noise could not have made from that family is left as it is, and `flagged` tells which
+    those are.
 
     Parameters
     ----------
@@ -73,7 +74,7 @@ class StateDenoiser(Storable, TransformerMixin, BaseEstimator):
         place of :class:`ScoreNetwork`.
     torch_device : str, default="cpu"
     checkpoint_dir : path-like, optional
-        With it, a broken `fit` that is called again goes on from where it was.
+        Keep a checkpoint there. After a crash, the same fit resumes from it.
     progress : bool, default=True
         Show a progress bar, on a terminal.
     random_state : int, Generator or None
@@ -165,8 +166,8 @@ class StateDenoiser(Storable, TransformerMixin, BaseEstimator):
     def flagged(self, noisy_states: ArrayLike) -> NDArray[np.bool_]:
         """Whether each state is from outside the family, of shape (rows,).
 
-        It then lies further from the simulated noisy states than 99.8% of the family's own do.
-        `transform` and `sample` return such a state as it is, but normalised.
+        A state is flagged if it lies further from the simulated noisy states than 99.8% of the
+        family's own do. `transform` and `sample` only normalise such a state.
         """
         return self._flags(self._noisy(noisy_states))
 

@@ -22,9 +22,9 @@ _FINER_THAN_ALLOWED = 4
 class UnravelingProcess:
     """The process dψ = (−iH − ½ Σ Lₖ†Lₖ) ψ dt + i Σ Lₖ ψ dWₖ, on complex state vectors.
 
-    Its noise spans only the directions iLₖψ, so its score is taken along those:
-    −E[ΔWₖ | ψₜ]/Δt, which takes in the divergence that state-dependent noise adds to the reverse
-    drift. A network for it has ``n_features`` inputs and ``n_jumps`` outputs.
+    Noise acts only along the directions iLₖψ, so the score is taken along those, as
+    −E[ΔWₖ | ψₜ]/Δt. That includes the divergence term which state-dependent noise adds to the
+    reverse drift. A network for this process has ``n_features`` inputs and ``n_jumps`` outputs.
 
     Parameters
     ----------
@@ -34,7 +34,7 @@ class UnravelingProcess:
     hamiltonian : PennyLane operator, optional
     time : float, default=1.0
     steps : int, optional
-        By default 16, or as many times more as strong rates or a strong Hamiltonian need.
+        By default 16, doubled until the steps resolve the rates and the Hamiltonian.
 
     Examples
     --------

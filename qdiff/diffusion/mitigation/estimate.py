@@ -17,7 +17,7 @@ Observables: TypeAlias = Operator | Sequence[Operator]
 
 
 class Interval(NamedTuple):
-    """The ends of a central posterior interval, which reach a bound that the draws come near."""
+    """The ends of a central posterior interval, extended to a bound such as ±1 if that is near."""
 
     low: Floats
     high: Floats
@@ -33,8 +33,8 @@ class Estimate:
     probabilities : ndarray of shape (2**n,)
         The estimate, in PennyLane's order of outcomes.
     draws : ndarray of shape (n_draws, 2**n)
-        Posterior draws. They are NaN if the run is flagged. Where known circuits have widened them,
-        a rare outcome's can be negative.
+        Posterior draws, or NaN if the run is flagged. If known circuits have widened them, a rare
+        outcome's probability can be negative.
     flagged : bool
         Whether the counts were unlike any in training. ``probabilities`` is then plain readout
         correction, whose error is unknown, and an interval spans every possible value.

@@ -22,7 +22,7 @@ class Intervals(NamedTuple, Generic[Result]):
     low: Result
     high: Result
     flagged: Result
-    """Where it rests on an unknown circuit or an erased value. Its interval is infinite."""
+    """Where the result depends on a flagged circuit or value. Its interval is then infinite."""
 
 
 def intervals(
@@ -30,9 +30,9 @@ def intervals(
 ) -> Intervals[Result]:
     """Call ``function(*args, **kwargs)`` once, and give its result with posterior intervals.
 
-    The circuits run once. The function is then called again for each posterior draw, and gets
-    that draw in place of a run. Shot noise is independent between circuits, while drift is common
-    to them, and does not average out of a sum. :func:`mitigate` has an example.
+    The circuits run once. The function is then called again for each posterior draw, which stands
+    in for their results. The draws allow for errors that all circuits share, which do not average
+    out of a sum as shot noise does. :func:`mitigate` has an example.
 
     Parameters
     ----------

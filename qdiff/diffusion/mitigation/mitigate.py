@@ -53,8 +53,11 @@ def mitigate(
 
     The target's backend must be ``qdiff.ibm`` (a fake or a real processor), or ``qdiff.trajectory``
     or ``qdiff.pauli`` with a noise. The copy is differentiable by parameter shift, and
-    :func:`intervals` gives its error bars and flags. Known circuits run during this call, and
-    :func:`~qdiff.dry_run` prices them. A copy that was only priced serves only in a dry run.
+    :func:`intervals` gives its error bars and flags.
+
+    This call may run *known circuits*, which have the target's gates at angles that can be
+    simulated. :func:`~qdiff.dry_run` prices them. A copy whose known circuits were only priced
+    raises an error outside a dry run.
 
     Parameters
     ----------
@@ -68,17 +71,17 @@ def mitigate(
         The others are those of :class:`ExpvalMitigator`, for any width. ``"auto"`` takes
         ``"counts"`` where it can, but ``"diffusion"`` for a torch module or with ``gains``.
     overhead : float, default=2.0
-        Known circuits and folds take at most this many times the shots of one run of the
-        examples, in addition to those.
+        Caps the extra cost. Known circuits and higher gains together add at most this many times
+        the shots of running the examples once.
     gains : sequence of int, optional
-        The odd factors by which gates are folded. By default ``(1, 3)`` for extrapolation and for
-        circuits too deep to simulate, and else ``(1,)``.
+        The odd factors by which folding amplifies the noise. By default ``(1, 3)`` for
+        extrapolation and for circuits too deep to simulate, and otherwise ``(1,)``.
     fixed : mapping, optional
         Values for the QNode's other arguments, by name.
     random_state : int or Generator, optional
         By default the model's own.
     **options
-        The keyword parameters of :class:`Mitigator`. Of those, the other methods read
+        The keyword parameters of :class:`Mitigator`. Methods other than ``"counts"`` read only
         ``iterations``, ``progress`` and ``calibration_circuits``, the number of known circuits.
 
     Examples

@@ -33,9 +33,10 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
     """Estimate a circuit's noise-free results from its counts, with a score model.
 
     `fit` simulates the circuit, with and without noise, for inputs like the examples. After that
-    the model sees counts alone: never the input of the circuit that gave them. It draws from
+    the model sees only counts, and never the circuit's input. It draws from
     P(ideal distribution | counts) by the Ornstein–Uhlenbeck score model of Shim and Kim
-    (arXiv:2405.14283). An observable that hardly varies over the examples has a flat prior.
+    (arXiv:2405.14283). An observable that hardly varies over the examples is read from the counts,
+    so that it cannot be learnt by heart.
 
     Parameters
     ----------
@@ -50,11 +51,11 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
     drift : float, default=1.4
         Training covers error rates within about this factor of the calibration.
     coherent : float, default=0.015
-        The standard deviation of the coherent errors that training adds: the angle of a ZZ turn
-        after each two-qubit gate. Over-rotation gets half of it.
+        The standard deviation, in radians, of the ZZ rotation that training adds after each
+        two-qubit gate. Over-rotations get half that size.
     calibration_circuits : int, default=0
-        Run this many examples on the backend during `fit`, to tighten the noise model. Each takes
-        the most ``shots``, or 4,096 if neither they nor the QNode give a number.
+        Run this many examples on the backend during `fit`, to learn its actual noise. Each takes
+        the largest of ``shots``, or 4,096 if neither ``shots`` nor the QNode gives a number.
     simulations : int, optional
         Simulated inputs for each basis. By default 65,536, halved for each wire past 6.
     iterations : int, default=4000
@@ -72,7 +73,7 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
         joblib workers that share the simulations. The result does not depend on their number.
     torch_device : str, default="cpu"
     checkpoint_dir : path-like, optional
-        With it, a broken `fit` that is called again goes on from where it was.
+        Keep a checkpoint there. After a crash, the same fit resumes from it.
     progress : bool, default=True
         Show a progress bar, on a terminal.
     random_state : int, Generator or None
@@ -121,11 +122,11 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
         examples : array-like
             Typical values of the circuit's argument, one a row. A few hundred do.
         known : pair of inputs and counts, optional
-            A few inputs that the processor has run, and their counts as `estimate` takes them;
-            with several bases, a list of those. Their answers, which simulation gives, tighten
-            the noise model. From four on, their errors also set the width of the intervals.
+            A few inputs that the processor has run, and their counts as `estimate` takes them. With
+            several bases, give a list with the counts of each. Comparing them with simulation shows
+            the actual noise. With four or more, their errors also set the width of the intervals.
         bit_order : {"pennylane", "qiskit"}, optional
-            That of the known counts.
+            The bit order of the known counts, as in `estimate`.
         """
         check_options(self)
         recorder = self._record(self._device(), examples)

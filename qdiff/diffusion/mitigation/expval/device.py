@@ -54,9 +54,9 @@ def at_most_two_wires(takes_gate: TakesGate) -> TakesGate:
 class MitigatedExpvalDevice(RowDevice, Storable):
     """What `mitigate` puts in the place of a noisy device, for all methods but ``"counts"``.
 
-    It serves any angles, so a model can train on it. A gradient runs the shifted circuits on the
-    backend, and gives each the weights of its unshifted one. A circuit whose gates, observables or
-    qubits the examples did not have is flagged, and gets plain readout correction.
+    It is valid at any angles, so a model can train on it. A gradient runs the shifted circuits on
+    the backend, and gives each the linear correction of its unshifted one. A circuit whose gates,
+    observables or qubits differ from the examples' is flagged, and gets only readout correction.
 
     Attributes
     ----------

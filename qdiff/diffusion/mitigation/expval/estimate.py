@@ -64,7 +64,7 @@ class ExpvalEstimate:
         return np.moveaxis(self._at(self.scores), -1, 0)
 
     def interval(self, level: float = 0.9) -> Interval:
-        """The central posterior interval of each value, taken on to a bound that lies near it."""
+        """The central posterior interval of each value, extended to ±1 if that is near."""
         score = special.ndtri((1 + check_number("level", level, high=1, open_low=True)) / 2)
         low, high = np.moveaxis(self._at(np.array([[[-score, score]]])), -1, 0)
         # No central interval reaches a bound, which is where a Clifford circuit's values lie.

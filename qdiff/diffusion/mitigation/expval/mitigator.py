@@ -41,19 +41,19 @@ _LARGEST_VALUE = 2.0  # readout correction can take a value past 1, but not this
 class ExpvalMitigator(Storable, BaseEstimator):
     """Estimate a circuit's noise-free Pauli expectations from measured ones, at any width.
 
-    Pauli propagation gives how each value shrinks under each rate of a wide prior of noise
-    models. Known circuits, and the change from gain to gain, say how large those rates are. A
-    score model then gives each value's posterior. The simulation never says what a value is:
-    negate or halve the measurements, and the estimates follow.
+    Pauli propagation simulates how much each kind of error shrinks each value. The error rates are
+    fitted to known circuits, whose noise-free values can be computed, and to runs with amplified
+    noise. A score model then gives each value's posterior. The simulation never says what a value
+    is: negate or halve the measurements, and the estimates follow.
 
     Parameters
     ----------
     circuit : QNode or quantum function
-        Takes one input, and returns expectations of Pauli words. Inputs that give other gates,
-        such as another depth, are fitted apart.
+        Takes one input, and returns expectations of Pauli words. Inputs that lead to different
+        gates, such as another depth, are fitted separately.
     noise : Noise, str, Device or BackendV2, optional
         The expected noise, or the backend whose calibration gives it. By default that of the
-        QNode's device, if it has any. Known circuits or several gains do without it.
+        QNode's device, if it has any. It is not needed with known circuits or several gains.
     gains : sequence of float, default=(1,)
         The factors by which the gates' noise was amplified, in rising order.
     method : {"diffusion", "readout", "zne", "zne-linear", "clifford"}, default="diffusion"
@@ -115,8 +115,8 @@ class ExpvalMitigator(Storable, BaseEstimator):
             Typical values of the circuit's argument, one a row. A few do.
         known : pair of inputs and values, optional
             Inputs that can be simulated, such as near-Clifford ones, and what the processor
-            measured for them, with shape (rows, gains, observables). From four on, their
-            held-out errors also calibrate the intervals.
+            measured for them, with shape (rows, gains, observables). With four or more,
+            cross-validation on them also calibrates the intervals.
         errors : float or array-like, optional
             The standard errors of the known values. By default, like those given to `estimate`.
         answers : array-like of shape (rows, observables), optional
@@ -156,7 +156,7 @@ class ExpvalMitigator(Storable, BaseEstimator):
     ) -> ExpvalEstimate:
         """The noise-free expectations behind ``values``, with their intervals and flags.
 
-        The rows of one call share what they show of the noise, so pass a whole experiment.
+        With several gains, every row helps to determine the noise, so pass a whole experiment.
 
         Parameters
         ----------
