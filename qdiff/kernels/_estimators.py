@@ -50,8 +50,8 @@ class QuantumSVC(ClassifierMixin, TrainableMachine):
     gamma : float or "auto", default="auto"
         The projected kernel's γ. By default it is chosen with C.
     gradient : {"auto", "exact", "parameter-shift", "spsa"}, default="auto"
-        By default exact on a differentiable simulator without shots, if torch can differentiate the
-        map. Otherwise SPSA, which takes two matrices in each step.
+        By default exact on "auto", qdiff.batch and default.qubit without shots, if torch can
+        differentiate the map. Otherwise SPSA, which takes two matrices in each step.
     max_iter : int, default=20
         The most steps of alignment.
     n_starts : int, default=8
