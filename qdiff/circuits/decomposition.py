@@ -11,7 +11,7 @@ from pennylane.exceptions import DecompositionUndefinedError, DeviceError
 from pennylane.operation import Operator
 from pennylane.ops.op_math import Adjoint, Controlled, Exp, Pow
 
-from qdiff._arrays import is_traced
+from qdiff._arrays import is_tensor, is_traced
 from qdiff._queuing import unrecorded
 from qdiff.circuits import _synthesis
 from qdiff.circuits.operators import (
@@ -163,6 +163,11 @@ def _trainable(op: Operator, acts_on_zeros: bool) -> Sequence[Operator] | None:
         raise ValueError(
             "PennyLane's decomposition of BasisRotation loses the gradient in its matrix. Train "
             "the angles of SingleExcitation and PhaseShift gates, or detach the matrix."
+        )
+    if isinstance(op, qml.BlockEncode) and is_tensor(op.data[0]):
+        raise ValueError(
+            "Under torch, PennyLane's BlockEncode loses the gradient in its matrix. Train a "
+            "QubitUnitary that holds the block, or detach the matrix."
         )
     if isinstance(op, qml.FABLE) and not op.hyperparameters["tol"]:
         return op.compute_decomposition(*op.data, op.wires, tol=-1)  # which keeps angles of zero

@@ -72,6 +72,11 @@ def test_a_unitary_that_starts_at_the_identity(n_wires, way):
     [
         (lambda x: qml.adjoint(qml.StatePrep(x[0], 0)), "amplitude of zero"),
         (lambda x: qml.BasisRotation([0, 1], x), "loses the gradient"),
+        pytest.param(
+            lambda x: qml.BlockEncode(x / 2, [0, 1]),
+            "loses the gradient",
+            marks=pytest.mark.filterwarnings("ignore:To copy construct from a tensor"),
+        ),
         (lambda x: qml.QubitUnitary(torch.kron(x, torch.eye(64)), range(7)), "limit is 6"),
     ],
 )
