@@ -17,7 +17,7 @@ _MOST_WIRES_OF_A_VARIABLE = 20
 
 
 class StatePreparation(Storable):
-    """A circuit whose measured wires are the variables to reason about: P(x) = |⟨x|U|0⟩|².
+    """A circuit whose measured wires are the variables to reason about: ``P(x) = |⟨x|U|0⟩|²``.
 
     Parameters
     ----------

@@ -33,7 +33,7 @@ from qdiff.storage import schema
 
 @dataclass(eq=False, repr=False)
 class FidelityKernel(BaseKernel):
-    """K(x, y) = |⟨0|U(y)† U(x)|0⟩|², as a matrix or as a scikit-learn kernel.
+    """``K(x, y) = |⟨0|U(y)† U(x)|0⟩|²``, as a matrix or as a scikit-learn kernel.
 
     It serves ``SVC``, ``KernelRidge``, ``KernelPCA`` and Gaussian processes, which train θ.
 

@@ -91,7 +91,7 @@ def write(value: object, path: FilePath, notes: Mapping[str, object] | None = No
 
 
 def load(path: FilePath, /, *functions: object, **named: object) -> Any:
-    """Read a model that :func:`save` wrote. No code from the file is run.
+    """Read a model that :func:`qdiff.save` wrote. No code from the file is run.
 
     Parameters
     ----------

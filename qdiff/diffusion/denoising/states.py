@@ -27,7 +27,7 @@ def make_ghz_states(
 
 
 def infidelity(first: ArrayLike, second: ArrayLike) -> NDArray[np.float64]:
-    """1 − |⟨first|second⟩|² along the last axis, for states of any norm; other axes broadcast.
+    """``1 − |⟨first|second⟩|²`` along the last axis, for states of any norm. Others broadcast.
 
     Examples
     --------

@@ -43,7 +43,7 @@ class Noise(Storable):
         The rate γ of each of the jumps √γ X, √γ Y and √γ Z. A mapping such as
         ``{"X": 0.02, "Z": 0.05}`` sets it for each axis.
     damping : float or sequence, default=0
-        The rate γ of the jump √γ |0⟩⟨1|, which is 1/T1.
+        The rate γ of the jump ``√γ |0⟩⟨1|``, which is 1/T1.
     dephasing : float or sequence, default=0
         The rate γ of the jump √γ Z, under which coherence decays as exp(−2γt).
     readout : float, sequence or mapping, default=0
@@ -236,7 +236,7 @@ class Noise(Storable):
         )
 
     def jump_operators(self, n_wires: int) -> list[Jump]:
-        """The jumps with a rate above zero: X, Y, Z and |0⟩⟨1| wire by wire, then ``jumps``.
+        """The jumps with a rate above zero: X, Y, Z and ``|0⟩⟨1|`` wire by wire, then ``jumps``.
 
         Dephasing and depolarising along Z are one process, and so share one operator.
         """

@@ -12,19 +12,25 @@ once after a first run on the other rows. The suite needs the tables in the fold
 
 import numpy as np
 
+from benchmarks import eagle_picture
 from benchmarks.circuit_families import coverage, rmse
 from benchmarks.hardware import EXPERIMENTS
 from benchmarks.harness import Figure
 from benchmarks.public_data import find
+
+PICTURED = {
+    "Eagle, each ⟨Z⟩": "Mean ⟨Z⟩ of the 127 qubits",
+    "Eagle, weight 10": "A Pauli word on 10 qubits",
+}
 
 
 def mean_absolute(values, truth):
     return float(np.abs(values - truth).mean())
 
 
-def compare(experiment, error):
+def compare(experiment, estimate, error):
     test = ~experiment.is_known
-    truth, estimate = experiment.exact[test], experiment.estimate(experiment.fit())
+    truth = experiment.exact[test]
     others = {
         "linear": estimate.linear.clip(-1, 1),
         "Clifford regression": experiment.estimate(experiment.fit(method="clifford")).values,
@@ -43,6 +49,14 @@ def compare(experiment, error):
 
 
 def run():
-    if folder := find("hardware"):
-        for name, load in EXPERIMENTS.items():
-            yield Figure(name, compare(load(folder), rmse if name == "Algiers" else mean_absolute))
+    if not (folder := find("hardware")):
+        return
+    panels = {}
+    for name, load in EXPERIMENTS.items():
+        experiment = load(folder)
+        estimate = experiment.estimate(experiment.fit())
+        error = rmse if name == "Algiers" else mean_absolute
+        yield Figure(name, compare(experiment, estimate, error))
+        if name in PICTURED:
+            panels[PICTURED[name]] = experiment, estimate
+    eagle_picture.draw(panels)

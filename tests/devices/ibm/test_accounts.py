@@ -146,8 +146,8 @@ def test_the_command_with_no_journal_and_with_mistakes(run_task, refused):  # no
 
 
 def test_examples_name_only_processors_of_the_free_plan(pytestconfig):
-    patterns = "README.md", "docs/*.md", "conf/**/*.yaml", "qdiff/**/*.py"
+    patterns = "README.md", "docs/**/*.md", "conf/**/*.yaml", "qdiff/**/*.py"
     paths = [path for pattern in patterns for path in pytestconfig.rootpath.glob(pattern)]
-    text = "".join(path.read_text(encoding="utf-8") for path in paths if path.name != "api.md")
+    text = "".join(path.read_text(encoding="utf-8") for path in paths)
     names = set(re.findall(r"""(?<=["'=])ibm_(?!options)[a-z]+""", text))
     assert "ibm_fez" in names and names <= {"ibm_fez", "ibm_kingston", "ibm_marrakesh"}
