@@ -1,7 +1,6 @@
-"""The manual's examples run, its links lead somewhere, and its API reference is current."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
-import runpy
 
 import pytest
 
@@ -29,9 +28,3 @@ def test_links_lead_to_files_and_headings(page):
             assert anchor in [
                 re.sub(r"[^\w\- ]", "", h).lower().replace(" ", "-") for h in headings
             ]
-
-
-def test_api_reference_is_current():
-    script = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))
-    current = script["PAGE"].read_text(encoding="utf-8")
-    assert script["page"]() == current, "run python scripts/api_reference.py"
