@@ -14,7 +14,8 @@ from numpy.testing import assert_allclose
 from qdiff import Noise
 from qdiff.circuits.quantities import Basis
 from qdiff.engine import Amplify, Matrix, RowMatrix
-from qdiff.engine.state import Marginal, Program, Simulation, SquaredSum, evolve
+from qdiff.engine.state import Marginal, Program, Simulation, SquaredSum, cuda, evolve
+from qdiff.engine.state.cuda import _kernels
 from qdiff.noise import Instruction, NoisyCircuit, unravel
 from tests.engine.reference import Case
 
@@ -27,7 +28,17 @@ SIZES = (
     if IS_INTERPRETED
     else [(1, 10, 9), (5, 3, 40), (10, 10, 80), (14, 10, 80)]
 )
+KERNELS = {_kernels.fuse_gates, _kernels.forward, _kernels.backward, _kernels.factor_gradients}
 needs_kernels = pytest.mark.skipif(not (HAS_GPU or IS_INTERPRETED), reason="runs in the subprocess")
+
+
+@pytest.fixture(autouse=True)
+def quick_thread_switches():
+    """The interpreter spins at each barrier, and would hold the GIL for 5 ms at a time."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(usual)
 
 
 def put(array):
@@ -71,6 +82,34 @@ def test_values_and_gradients(n_wires, tile_bits, n_gates, seed):
     assert_agree(our_gradients, gradients)
     if cotangents is not None:
         assert_agree(our_cotangents, cotangents)
+
+
+@needs_kernels
+def test_every_kernel_is_launched_and_a_block_may_hold_several_warps(mocker):
+    launch = mocker.spy(cuda, "_launch")
+    case = Case(1, 9, 1, has_initial=True, n_gates=4)
+    weights = case.rng.normal(size=case.simulation.measure(case.probes).shape)
+    expected, _ = case.simulation.adjoint(case.probes, weights)
+    assert abs(expected).max() > 1e-3
+
+    simulation = Simulation(case.program, put(case.angles), put(case.initial))
+    assert_agree(simulation.adjoint(case.probes, put(weights))[0], expected)
+    kernels, _, shapes, *_ = zip(*(call.args for call in launch.call_args_list), strict=False)
+    assert set(kernels) == KERNELS
+    assert shapes[kernels.index(_kernels.backward)][1] > _kernels.WARP
+
+
+@needs_kernels
+@pytest.mark.parametrize("n_gates", [0, 6])
+def test_gradients_in_single_precision(n_gates):
+    case = Case(0, 2, 1, has_initial=True, n_gates=n_gates)
+    weights = case.rng.normal(size=case.simulation.measure(case.probes).shape)
+    initial = put(case.initial).to(torch.complex64)
+    simulation = Simulation(case.program, put(case.angles).float(), initial)
+    ours = simulation.adjoint(case.probes, put(weights).float())
+    assert [tensor.dtype for tensor in ours] == [torch.float32, torch.complex64]
+    for tensor, array in zip(ours, case.simulation.adjoint(case.probes, weights), strict=True):
+        assert_agree(tensor, array, atol=1e-5)
 
 
 @needs_kernels
