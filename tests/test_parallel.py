@@ -20,6 +20,7 @@ def test_order_is_kept_and_shards_are_drawn_only_as_needed(n_jobs):
         assert list(results) == [i**2 for i in range(1, 200)]
 
 
+@pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_backend_that_cannot_return_a_generator():
     """Ray's backend is built on this one."""
     with parallel_config(backend="multiprocessing"):

@@ -85,7 +85,7 @@ def test_second_derivatives_with_shots_are_sampled():
 def test_autograd_s_hessian(way):
     def second(u):
         return qml.jacobian(qml.grad(lambda x: (u(W.numpy(), x) ** 2).sum()))(
-            qml.numpy.array(X[:2])
+            qml.numpy.array(X[:2].numpy())
         )
 
     assert_allclose(second(make(way, max_diff=2)), second(make()), atol=1e-11)

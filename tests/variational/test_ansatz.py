@@ -63,6 +63,7 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.filterwarnings("ignore::qdiff.devices.jit.UntracedWarning")  # shifted amplitudes
 @pytest.mark.parametrize("ansatz", ANSATZE, ids=lambda ansatz: ansatz.function.__name__)
 @pytest.mark.parametrize(
     ("backend", "method"),

@@ -151,6 +151,7 @@ def test_a_hundred_qubits_reach_ibm_with_no_dead_coupler_and_no_swap(cloud, name
 
 
 @pytest.mark.parametrize("method", ["counts", "zne"])
+@pytest.mark.filterwarnings("ignore:.* values are flagged")  # only the qubits matter here
 def test_a_mitigated_model_stays_where_it_was_trained(cloud, method):
     model = ESTIMATORS["regressor"](backend="least_busy", max_iter=1).fit(X[:4], y[:4])
     move_on(cloud)

@@ -96,7 +96,7 @@ def test_jobs_that_outlast_a_users_session_stay_on_its_instance(cloud, rotation,
     cloud.instances.insert(0, cloud.instances[0] | {"crn": PAID + "other", "name": "other"})
     cloud.instances.pop()
     session = Session(find_backend("ibm_mock", instance="lab"), max_time=5)
-    with pytest.warns(UserWarning, match="refused the Session"):
+    with pytest.warns(match="is sent again"), pytest.warns(match="refused the Session"):
         rotation(session=session)(ANGLES)
     assert {job["crn"] for job in cloud.jobs} == {PAID}
 
