@@ -9,12 +9,11 @@ from pennylane.operation import Operator
 from pennylane.wires import Wires
 
 from qdiff._arrays import Floats
-from qdiff._fitting import fits_are_provisional
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.outcomes import Distribution, Outcomes
 from qdiff.circuits.quantities import Basis, Quantities
 from qdiff.circuits.request import Request
-from qdiff.devices import Backend, make_device, traits_of
+from qdiff.devices import Backend, RowDevice, make_device, traits_of
 from qdiff.diffusion.mitigation.counts import Table
 from qdiff.noise import NoisyCircuit
 
@@ -39,6 +38,22 @@ class NoisyDevice(Protocol):
     def noisy_circuit(self, circuit: Circuit, basis: Basis) -> NoisyCircuit: ...
 
 
+def noisy_row_device(
+    backend: Backend, rng: np.random.Generator, placement: dict[str, object] | None = None
+) -> RowDevice:
+    """The device that ``backend`` names, if it is one of ours with noise."""
+    if not traits_of(backend).is_exact:
+        backend = make_device(backend, None, random_state=rng, placement=placement)
+    if not isinstance(backend, RowDevice) or backend.traits.is_exact:
+        raise ValueError(
+            f"The backend {getattr(backend, 'name', backend)!r} has no noise model to learn from. "
+            "Run on qdiff.ibm (such as backend='fake_manila', with shots), or with a noise on "
+            "qdiff.trajectory or qdiff.pauli. For results from anywhere else, use Mitigator or "
+            "ExpvalMitigator, with a qdiff.Noise or with known circuits."
+        )
+    return backend
+
+
 def noisy_device(
     backend: Backend, rng: np.random.Generator, placement: dict[str, object] | None = None
 ) -> NoisyDevice:
@@ -52,15 +67,6 @@ def noisy_device(
             "For counts from anywhere else, use Mitigator(circuit, noise)."
         )
     return backend
-
-
-def check_learnt(is_provisional: bool) -> None:
-    """Refuse real runs of a mitigator whose known circuits were only priced."""
-    if is_provisional and not fits_are_provisional():
-        raise ValueError(
-            "This was mitigated in a dry run, so its known circuits never ran and its results "
-            "would be meaningless. Call mitigate again, outside the dry run."
-        )
 
 
 def check_width(circuit: Circuit, basis: Basis) -> None:

@@ -3,25 +3,24 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Self
 
 import numpy as np
 from pennylane.operation import Operator
 
-from qdiff._seeding import Seed, draw_seed, make_rng
+from qdiff._seeding import Seed
 from qdiff.circuits.outcomes import Distribution
 from qdiff.circuits.quantities import Basis
 from qdiff.circuits.request import Request
-from qdiff.devices import Backend, DeviceTraits, RowDevice, traits_of
+from qdiff.devices import Backend, DeviceTraits, traits_of
 from qdiff.diffusion.mitigation._version1 import family_digest
 from qdiff.diffusion.mitigation.backend import (
     NoisyDevice,
     as_outcomes,
-    check_learnt,
     check_width,
     measure_counts,
     noisy_device,
 )
+from qdiff.diffusion.mitigation.base import BaseMitigatedDevice
 from qdiff.diffusion.mitigation.counts import Table, invert_readout, nearest_distribution
 from qdiff.diffusion.mitigation.estimate import Estimate, sparsest
 from qdiff.diffusion.mitigation.mitigator import Mitigator
@@ -31,12 +30,12 @@ from qdiff.diffusion.mitigation.options import sampler_of
 from qdiff.diffusion.mitigation.recording import describe
 from qdiff.diffusion.mitigation.responding import Uncertain, current_responder, warn_of_flags
 from qdiff.noise import NoisyCircuit
-from qdiff.storage import Storable, Stored
+from qdiff.storage import schema
 
 _DRAWS_FOR_A_MEAN = 16
 
 
-class MitigatedDevice(RowDevice, Storable):
+class MitigatedDevice(BaseMitigatedDevice):
     """What `mitigate` puts in the place of a noisy device, for the method ``"counts"``.
 
     A circuit whose gates, basis or qubits training did not see is flagged, and gets plain readout
@@ -52,6 +51,7 @@ class MitigatedDevice(RowDevice, Storable):
 
     name = "qdiff.mitigated"
     request_size = None
+    _schema = BaseMitigatedDevice._schema | schema("mitigator")
 
     def __init__(
         self,
@@ -61,26 +61,20 @@ class MitigatedDevice(RowDevice, Storable):
         placement: dict[str, object] | None = None,
         is_provisional: bool = False,
     ) -> None:
-        super().__init__(getattr(backend, "wires", None), seed=draw_seed(make_rng(seed)))
-        self._is_provisional = is_provisional
-        self.backend, self.mitigator, self._placement = backend, mitigator, placement or {}
+        super().__init__(backend, seed, placement, is_provisional)
+        self.mitigator = mitigator
         self.traits = DeviceTraits(costs_money=traits_of(backend).costs_money)
 
     @cached_property
-    def _device(self) -> NoisyDevice:
-        """Made on first use, so that loading a model needs no account and no network."""
-        return noisy_device(self.backend, self._rng, self._placement)
-
-    @property
-    def shifts_every_gate(self) -> bool:  # type: ignore[override]
-        return getattr(self._device, "shifts_every_gate", False)
+    def _noisy(self) -> NoisyDevice:
+        return noisy_device(self._device, self._rng)
 
     @property
     def takes_gate(self) -> Callable[[Operator], bool]:  # type: ignore[override]
         return self._device.takes_gate
 
     def run(self, requests: Sequence[Request]) -> Iterator[list[Distribution]]:
-        check_learnt(self._is_provisional)
+        self._check_learnt()
         if any(request.shifts for request in requests):
             tables = self._shifted(requests)
         elif responder := current_responder.get():
@@ -118,7 +112,7 @@ class MitigatedDevice(RowDevice, Storable):
     ) -> list[tuple[Request, Basis, FamilyModel, Table]]:
         # The models are found before any circuit is paid for.
         runs = [(r, basis, self._model(r, basis)) for r in requests for basis in r.bases]
-        counts = measure_counts(self._device, requests, self._rng)
+        counts = measure_counts(self._noisy, requests, self._rng)
         return [(*run, table) for run, table in zip(runs, counts, strict=True)]
 
     def _corrected(
@@ -128,33 +122,19 @@ class MitigatedDevice(RowDevice, Storable):
         frequencies = counts / counts.sum(axis=1, keepdims=True)
         if model.region is None:
             return invert_readout(frequencies, model.flips)
-        noisy = self._device.noisy_circuit(request.circuit, basis)
+        noisy = self._noisy.noisy_circuit(request.circuit, basis)
         return frequencies @ _inverse_noise(noisy, tuple(model.region.centre))
 
     def _model(self, request: Request, basis: Basis) -> FamilyModel:
         circuit, families = request.circuit, self.mitigator.families_
         check_width(circuit, basis)
-        noisy = self._device.noisy_circuit(circuit, basis)
+        noisy = self._noisy.noisy_circuit(circuit, basis)
         found = families.get(describe(circuit, basis))
         found = found or families.get(family_digest(circuit, basis))
         # A later calibration, or another layout, can move the circuit to other qubits.
         if found is None or found.qubits != noisy.qubits:
             return FamilyModel(basis.wires, basis.axes, noisy.qubits, noisy.readout_flips)
         return replace(found, flips=noisy.readout_flips)
-
-    def _to_stored(self) -> Stored:
-        backend = self.__getstate__()["backend"]  # a real processor goes by its name
-        return {
-            "backend": backend,
-            "mitigator": self.mitigator,
-            "seed": self._rng,
-            "placement": self._placement,
-            "is_provisional": self._is_provisional,
-        }
-
-    @classmethod
-    def _from_stored(cls, state: Stored) -> Self:
-        return cls(**state)
 
 
 @lru_cache(maxsize=64)

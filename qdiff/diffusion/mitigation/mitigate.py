@@ -19,10 +19,15 @@ from qdiff._parallel import blocks
 from qdiff._seeding import Seed, make_rng
 from qdiff.devices import Backend, RowDevice
 from qdiff.devices.ibm import IBMDevice, restart_seed
-from qdiff.diffusion.mitigation.backend import NoisyDevice, TooWideError, noisy_device
+from qdiff.diffusion.mitigation.backend import (
+    NoisyDevice,
+    TooWideError,
+    noisy_device,
+    noisy_row_device,
+)
+from qdiff.diffusion.mitigation.base import BaseMitigatedDevice
 from qdiff.diffusion.mitigation.device import MitigatedDevice
 from qdiff.diffusion.mitigation.expval.device import MitigatedExpvalDevice
-from qdiff.diffusion.mitigation.expval.family import noisy_row_device
 from qdiff.diffusion.mitigation.expval.learner import ITERATIONS, METHODS, schedule_of
 from qdiff.diffusion.mitigation.expval.planning import Allowance, RequestRecorder, plan_and_learn
 from qdiff.diffusion.mitigation.mitigator import Mitigator
@@ -108,7 +113,7 @@ def mitigate(
         random_state = copy.deepcopy(getattr(target, "random_state", None))
     rng = make_rng(random_state)
     backend = _backend_of(target)
-    if isinstance(backend, MitigatedDevice | MitigatedExpvalDevice):
+    if isinstance(backend, BaseMitigatedDevice):
         backend = backend.backend
     placement = dict(_placement_of(target))
     device = noisy_row_device(backend, rng, placement)

@@ -3,33 +3,31 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Self
 
 import numpy as np
 import pennylane as qml
 from pennylane.operation import Operator
 
 from qdiff._arrays import Array, Floats, like, to_numpy
-from qdiff._seeding import Seed, draw_seed, make_rng
+from qdiff._seeding import Seed
 from qdiff.circuits.operators import TakesGate
 from qdiff.circuits.outcomes import Expectations
 from qdiff.circuits.request import Answer, Request
 from qdiff.devices import Backend, DeviceTraits, RowDevice, traits_of
 from qdiff.devices.base import Evaluation
-from qdiff.diffusion.mitigation.backend import check_learnt
+from qdiff.diffusion.mitigation.base import BaseMitigatedDevice
 from qdiff.diffusion.mitigation.expval.baselines import Baseline
 from qdiff.diffusion.mitigation.expval.estimate import ExpvalEstimate
 from qdiff.diffusion.mitigation.expval.family import (
     Family,
     family_name,
     noise_on,
-    noisy_row_device,
     qubits_on,
 )
 from qdiff.diffusion.mitigation.expval.learner import Model
 from qdiff.diffusion.mitigation.expval.measuring import Folding, Measurement, parities_of
 from qdiff.diffusion.mitigation.responding import Uncertain, current_responder, warn_of_flags
-from qdiff.storage import Storable, Stored, schema
+from qdiff.storage import Storable, schema
 
 
 @dataclass
@@ -51,7 +49,7 @@ def at_most_two_wires(takes_gate: TakesGate) -> TakesGate:
     return lambda op: takes_gate(op) and (len(op.wires) <= 2 or isinstance(op, qml.Barrier))
 
 
-class MitigatedExpvalDevice(RowDevice, Storable):
+class MitigatedExpvalDevice(BaseMitigatedDevice):
     """What `mitigate` puts in the place of a noisy device, for all methods but ``"counts"``.
 
     It is valid at any angles, so a model can train on it. A gradient runs the shifted circuits on
@@ -70,6 +68,7 @@ class MitigatedExpvalDevice(RowDevice, Storable):
     """
 
     name = "qdiff.mitigated_expval"
+    _schema = BaseMitigatedDevice._schema | schema("method", recipes="_recipes")
 
     def __init__(
         self,
@@ -80,10 +79,8 @@ class MitigatedExpvalDevice(RowDevice, Storable):
         placement: dict[str, object] | None = None,
         is_provisional: bool = False,
     ) -> None:
-        super().__init__(getattr(backend, "wires", None), seed=draw_seed(make_rng(seed)))
-        self._is_provisional = is_provisional
-        self.backend, self.method, self._recipes = backend, method, recipes
-        self._placement = placement or {}
+        super().__init__(backend, seed, placement, is_provisional)
+        self.method, self._recipes = method, recipes
         own = traits_of(backend)
         self.traits = DeviceTraits(
             gradient_methods=own.gradient_methods, costs_money=own.costs_money
@@ -97,15 +94,6 @@ class MitigatedExpvalDevice(RowDevice, Storable):
     def known_circuits(self) -> int:
         return sum(recipe.n_known for recipe in self._recipes.values())
 
-    @cached_property
-    def _device(self) -> RowDevice:
-        """Made on first use, so that loading a model needs no account and no network."""
-        return noisy_row_device(self.backend, self._rng, self._placement)
-
-    @property
-    def shifts_every_gate(self) -> bool:  # type: ignore[override]
-        return self._device.shifts_every_gate
-
     @property
     def takes_gate(self) -> Callable[[Operator], bool]:  # type: ignore[override]
         return at_most_two_wires(self._device.takes_gate)
@@ -118,7 +106,7 @@ class MitigatedExpvalDevice(RowDevice, Storable):
     def evaluate(
         self, requests: Sequence[Request], trainable: Sequence[tuple[bool, ...]], method: str | None
     ) -> Evaluation:
-        check_learnt(self._is_provisional)
+        self._check_learnt()
         live = [k for k, r in enumerate(requests) if r.n_rows and parities_of(r.quantities).words]
         marks = [trainable[k] for k in live] if trainable else None
         batch = _Batch(self._device, self._recipe, [requests[k] for k in live], marks, method)
@@ -147,21 +135,6 @@ class MitigatedExpvalDevice(RowDevice, Storable):
             return recipe
         family = Family(circuit, words, noise_on(circuit, self._device), np.ones(1), request.angles)
         return Recipe(Baseline.of("readout", family), *Folding(), qubits=None)
-
-    def _to_stored(self) -> Stored:
-        backend = self.__getstate__()["backend"]  # a real processor goes by its name
-        return {
-            "backend": backend,
-            "method": self.method,
-            "recipes": self._recipes,
-            "seed": self._rng,
-            "placement": self._placement,
-            "is_provisional": self._is_provisional,
-        }
-
-    @classmethod
-    def _from_stored(cls, state: Stored) -> Self:
-        return cls(**state)
 
 
 @dataclass

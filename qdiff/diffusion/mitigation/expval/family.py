@@ -4,12 +4,10 @@ import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
 
-import numpy as np
-
 from qdiff._arrays import Floats
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.quantities import Basis
-from qdiff.devices import Backend, RowDevice, make_device, traits_of
+from qdiff.devices import RowDevice
 from qdiff.diffusion.mitigation.backend import NoisyDevice
 from qdiff.diffusion.mitigation.expval.known import Known
 from qdiff.diffusion.mitigation.recording import describe
@@ -42,22 +40,6 @@ def family_name(circuit: Circuit, words: tuple[Word, ...]) -> str:
         )
     text = describe(circuit, _all_wires(circuit)) + repr([sorted(word) for word in words])
     return hashlib.sha256(text.encode()).hexdigest()
-
-
-def noisy_row_device(
-    backend: Backend, rng: np.random.Generator, placement: dict[str, object] | None = None
-) -> RowDevice:
-    """The device that ``backend`` names, if it is one of ours with noise."""
-    if not traits_of(backend).is_exact:
-        backend = make_device(backend, None, random_state=rng, placement=placement)
-    if not isinstance(backend, RowDevice) or backend.traits.is_exact:
-        raise ValueError(
-            f"The backend {getattr(backend, 'name', backend)!r} has no noise model to learn from. "
-            "Run on qdiff.ibm (such as backend='fake_manila', with shots), or with a noise on "
-            "qdiff.trajectory or qdiff.pauli. For results from anywhere else, use Mitigator or "
-            "ExpvalMitigator, with a qdiff.Noise or with known circuits."
-        )
-    return backend
 
 
 def noise_on(circuit: Circuit, device: object) -> Noise | None:

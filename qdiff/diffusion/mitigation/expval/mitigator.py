@@ -15,9 +15,10 @@ from qdiff._fitting import all_or_nothing
 from qdiff._limits import check_choice, check_count, require_memory
 from qdiff._seeding import Seed, make_rng
 from qdiff.devices import Backend, TrajectoryDevice
+from qdiff.diffusion.mitigation.backend import noisy_row_device
 from qdiff.diffusion.mitigation.expval.decay import N_DRAWS
 from qdiff.diffusion.mitigation.expval.estimate import ExpvalEstimate, joined
-from qdiff.diffusion.mitigation.expval.family import Family, noise_on, noisy_row_device
+from qdiff.diffusion.mitigation.expval.family import Family, noise_on
 from qdiff.diffusion.mitigation.expval.known import Known, answers_of
 from qdiff.diffusion.mitigation.expval.learner import (
     ITERATIONS,
