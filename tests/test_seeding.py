@@ -6,6 +6,7 @@ import pytest
 
 import qdiff
 from qdiff._seeding import bookmark, device_rng
+from tests.marks import slow
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(8, 2))
@@ -25,7 +26,9 @@ def make_call(kind, backend):
     return model, getattr(model, "decision_function", model.predict)
 
 
-@pytest.mark.parametrize("backend", ["auto", "qdiff.batch", "default.qubit", "lightning.qubit"])
+@pytest.mark.parametrize(
+    "backend", ["auto", "qdiff.batch", slow("default.qubit"), slow("lightning.qubit")]
+)
 @pytest.mark.parametrize("kind", ["kernel", "svr", "svc", "regressor"])
 def test_rows_are_as_independent_in_calls_of_their_own_as_in_one(kind, backend):
     model, call = make_call(kind, backend)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import qdiff
 from qdiff.bayes import BayesianNetwork, Node, QuantumInference, StatePreparation
+from tests.marks import slow
 
 BOTH = ["auto", "qdiff.batch"]
 
@@ -44,7 +45,7 @@ def test_any_conditions_agree_with_the_product_of_tables(backend, sizes, seed):
     assert best[1:] == pytest.approx((joint.max() / joint.sum(), 1))
 
 
-@pytest.mark.parametrize("name", ["alarm", "insurance", "hepar2"])
+@pytest.mark.parametrize("name", ["alarm", slow("insurance"), slow("hepar2")])
 def test_soft_evidence_and_interventions_agree_with_pgmpy(example, pgmpy_model, name):
     from pgmpy.factors.discrete import TabularCPD
     from pgmpy.inference import VariableElimination

@@ -10,6 +10,7 @@ import torch
 from scipy.stats import binomtest, chi2_contingency
 
 from qdiff.bayes import BayesianNetwork, Node, QuantumInference
+from tests.marks import slow
 
 STANDARD = ["alarm", "insurance", "hailfinder", "hepar2", "win95pts", "andes"]
 
@@ -26,7 +27,7 @@ def random_query(network, rng):
     return str(rng.choice(parents)), {name: network.states[name][drawn[name]] for name in seen}
 
 
-@pytest.mark.parametrize("name", STANDARD)
+@pytest.mark.parametrize("name", [STANDARD[0], *map(slow, STANDARD[1:])])
 def test_leaf_evidence_agrees_with_pgmpy_and_is_covered(example, pgmpy_model, name):
     from pgmpy.inference import VariableElimination
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from qdiff import Noise
 from qdiff.bayes import BayesianNetwork, Node, QuantumInference, StatePreparation, _contraction
+from tests.marks import slow
 
 JOHN = {"john_calls": "yes"}
 
@@ -31,7 +32,9 @@ def test_reference_values(pair, burglary):
     np.testing.assert_allclose(found, expected, atol=1e-10, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["cancer", "earthquake", "asia", "survey", "sachs", "child"])
+@pytest.mark.parametrize(
+    "name", ["asia", "survey", "child", *map(slow, ["cancer", "earthquake", "sachs"])]
+)
 def test_the_circuits_of_random_queries_agree_with_pgmpy(pgmpy_model, name):
     from pgmpy.inference import VariableElimination
 

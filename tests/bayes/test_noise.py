@@ -71,6 +71,7 @@ def test_a_marked_circuit_is_folded_with_its_swaps():
     np.testing.assert_allclose(errors[1], 3 * errors[0], atol=0.1 * np.abs(errors[0]).max())
 
 
+@pytest.mark.slow
 def test_intervals_cover_for_joint_states_marginals_and_the_evidence():
     rows = [[0.99, 0.01], [0.95, 0.05], [0.8, 0.2]]
     nodes = [Node("A", range(3), [0.5, 0.3, 0.2]), Node("B", [0, 1], rows, ["A"])]

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from qdiff.devices import PauliDevice, make_device
 from qdiff.devices.pauli import TooManyWords
 from tests.devices.pauli.circuits import brickwork, grid, kicked_ising, values_and_gradient
+from tests.marks import slow
 
 
 @pytest.fixture
@@ -18,7 +19,7 @@ def propagations(mocker):
 
 @pytest.mark.parametrize("method", ["adjoint", "parameter-shift"])
 @pytest.mark.parametrize(
-    ("n_wires", "n_layers", "is_propagated"), [(4, 2, False), (9, 20, False), (40, 4, True)]
+    ("n_wires", "n_layers", "is_propagated"), [(4, 2, False), slow(9, 20, False), (40, 4, True)]
 )
 def test_the_cheaper_way_gives_the_same(n_wires, n_layers, is_propagated, method, propagations):
     rows = np.random.default_rng(0).uniform(-3, 3, (16, n_layers, n_wires))

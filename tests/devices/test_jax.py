@@ -12,6 +12,7 @@ from jax.interpreters import mlir
 from numpy.testing import assert_allclose
 
 import qdiff
+from tests.marks import slow
 
 RNG = np.random.default_rng(0)
 W, X = RNG.normal(size=(1, 2, 3)), RNG.normal(size=(3, 2))
@@ -53,9 +54,16 @@ COMPOSITIONS = {
 
 
 @pytest.mark.parametrize(
-    ("wrapper", "method"), [("plain", "adjoint"), ("plain", "parameter-shift"), ("jit", "best")]
+    ("name", "wrapper", "method"),
+    [
+        *((name, "jit", "best") for name in COMPOSITIONS),
+        *(
+            (name, "plain", method) if name == "jit(grad)" else slow(name, "plain", method)
+            for name in COMPOSITIONS
+            for method in ("adjoint", "parameter-shift")
+        ),
+    ],
 )
-@pytest.mark.parametrize("name", COMPOSITIONS)
 def test_compositions(name, wrapper, method):
     ours = WRAPPERS[wrapper](make(diff_method=method, max_diff=1 + name.startswith("second")))
     result = COMPOSITIONS[name](jax, jax.jit, ours)(jnp.array(W), jnp.array(X))

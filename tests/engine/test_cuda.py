@@ -18,6 +18,7 @@ from qdiff.engine.state import Marginal, Program, Simulation, SquaredSum, cuda, 
 from qdiff.engine.state.cuda import _kernels
 from qdiff.noise import Instruction, NoisyCircuit, unravel
 from tests.engine.reference import Case
+from tests.marks import slow
 
 HAS_GPU = torch.cuda.is_available()
 IS_INTERPRETED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
@@ -51,10 +52,11 @@ def assert_agree(tensor, array, atol=1e-12):
 
 
 @pytest.mark.skipif(HAS_GPU or IS_INTERPRETED, reason="the kernels run in this process")
-def test_kernels_in_the_interpreter():
+@pytest.mark.parametrize("selection", ["not slow", slow("slow")])
+def test_kernels_in_the_interpreter(selection):
     # Numba reads the variable once, when it is imported.
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", __file__],
+        [sys.executable, "-m", "pytest", "-q", "-m", selection, __file__],
         env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},
         capture_output=True,
         text=True,
@@ -64,7 +66,7 @@ def test_kernels_in_the_interpreter():
 
 
 @needs_kernels
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [slow(0), 1, slow(2), slow(3)])
 @pytest.mark.parametrize(("n_wires", "tile_bits", "n_gates"), SIZES)
 def test_values_and_gradients(n_wires, tile_bits, n_gates, seed):
     case = Case(seed, n_wires, 2, has_initial=seed % 2, n_gates=n_gates)

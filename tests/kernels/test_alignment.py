@@ -10,6 +10,7 @@ from qdiff.kernels import CovariantMap, FeatureMap, FidelityKernel, QuantumSVC, 
 from qdiff.kernels._problems import Classification, Regression
 from qdiff.noise import Noise
 from qdiff.storage import _checkpoint
+from tests.marks import slow
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,7 @@ def test_one_theta_a_wire(tree, cosets):
 
 
 @pytest.mark.parametrize("align", ["svc", "target"])
-@pytest.mark.parametrize("sizes", [[25, 6], [14, 9, 4]])
+@pytest.mark.parametrize("sizes", [slow([25, 6]), [14, 9, 4]])
 def test_theta_does_not_depend_on_label_coding_or_row_order(align, sizes):
     X, y = make_blobs(sizes, 3, cluster_std=5, random_state=0)
     codings = ([0, 1, 2], [1, -1, 5], ["m", "z", "a"])

@@ -28,10 +28,14 @@ from qdiff.kernels import (
 SAVED = Path(__file__).parents[1] / "storage" / "v1"
 
 
-@parametrize_with_checks(
-    [QuantumSVC(max_iter=2), QuantumSVR(max_iter=2), QuantumSVC(kernel="projected", max_iter=1)]
-)
+@parametrize_with_checks([QuantumSVC(max_iter=2)])
 def test_sklearn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.slow
+@parametrize_with_checks([QuantumSVR(max_iter=2), QuantumSVC(kernel="projected", max_iter=1)])
+def test_sklearn_checks_of_the_other_machines(estimator, check):
     check(estimator)
 
 
@@ -132,6 +136,7 @@ def test_a_fitted_model_moves_to_another_backend():
     np.testing.assert_allclose(sampled, exact, atol=0.05)
 
 
+@pytest.mark.slow
 def test_fits_leave_global_state_and_memory_alone():
     X, y = datasets.make_moons(200, random_state=0)
     model = QuantumSVC(max_iter=1).fit(X, y)

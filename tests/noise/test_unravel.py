@@ -12,6 +12,7 @@ from qdiff import Noise, unravel
 from qdiff.engine import threads
 from qdiff.noise import Unraveling
 from qdiff.noise.simulation._exponential import WireSteps
+from tests.marks import slow
 
 LOWER = np.array([[0, 1], [0, 0]])
 X, Y, Z = (op.compute_matrix() for op in (qml.X, qml.Y, qml.Z))
@@ -52,7 +53,7 @@ def lindblad(state, hamiltonian, jumps):
         (Noise(damping=[0.6, 0.2]), [on(0, LOWER) * 0.6**0.5, on(1, LOWER) * 0.2**0.5], None),
         (Noise(dephasing=0.3), both(0.3, Z), None),
         (Noise(jumps=[0.8 * qml.Projector([1], 1)]), [0.8 * on(1, np.diag([0, 1]))], H),
-        (Noise(0, 0, 0.1, jumps=[(COLLECTIVE, [0, 1])]), [COLLECTIVE, *both(0.1, Z)], H),
+        slow(Noise(0, 0, 0.1, jumps=[(COLLECTIVE, [0, 1])]), [COLLECTIVE, *both(0.1, Z)], H),
         (ALL, both(0.05, X, Y, Z) + both(0.3, LOWER) + both(0.1, Z), H),
     ],
     ids=["depolarizing", "axes", "damping", "dephasing", "traced", "collective", "all"],
@@ -120,7 +121,7 @@ def test_step_is_the_matrix_exponential_and_can_be_undone(seed, dt, shared):
     assert np.allclose(back, states, rtol=0, atol=1e-12)
 
 
-@pytest.mark.parametrize(("n_wires", "tolerance"), [(3, 1e-12), (8, 1e-6)])
+@pytest.mark.parametrize(("n_wires", "tolerance"), [(3, 1e-12), slow(8, 1e-6)])
 def test_without_noise_it_is_the_schroedinger_equation(n_wires, tolerance):
     chain = [0.7 * qml.Z(w) @ qml.Z(w + 1) + 0.5 * qml.X(w) for w in range(n_wires - 1)]
     hamiltonian = qml.sum(*chain, 0.3 * qml.Y(n_wires - 1) @ qml.X(0), 2.0 * qml.I(0))

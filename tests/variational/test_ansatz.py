@@ -58,6 +58,7 @@ ANSATZE = [LADDER, Ansatz(templates, (1, 3, 3)), Ansatz(amplitudes, (2, 2)), Ans
 BRIEF = {"ansatz": Ansatz(projections, (3, 31)), "max_iter": 30, "learning_rate": 0.05}
 
 
+@pytest.mark.slow
 @parametrize_with_checks([QuantumRegressor(**BRIEF), QuantumClassifier(**BRIEF)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -16,6 +16,7 @@ from qdiff.variational import _uploading
 from qdiff.variational._training import Trainer
 
 
+@pytest.mark.slow
 def test_curvature_in_many_directions_gets_a_wide_circuit():
     X, y = make_hastie_10_2(2500, random_state=3)
     model = QuantumClassifier(diff_method="adjoint", random_state=0).fit(X[:1500], y[:1500])

@@ -182,6 +182,7 @@ def test_global_state_is_left_alone(table, quick, random_state):
     assert snapshot() == before
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_many_fits(quick):
     X = np.random.default_rng(0).normal(size=(200, 500))
     model, held = QuantumRegressor(**quick | {"max_iter": 1}), []

@@ -15,6 +15,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qdiff.devices.ibm import _fakes, _jobs, _native, _routing
 from qdiff.noise import find_backend
+from tests.marks import slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:Qiskit backend .* has no QubitProperties")
 
@@ -259,7 +260,7 @@ def ladder(x):
     return qml.probs(wires=[2, 0, 1])
 
 
-@pytest.mark.parametrize("density_qubits", [10, 0], ids=["density", "shot by shot"])
+@pytest.mark.parametrize("density_qubits", [10, slow(0)], ids=["density", "shot by shot"])
 def test_a_pruned_fake_has_the_stock_fakes_noise(submitted, monkeypatch, density_qubits):
     monkeypatch.setattr(_fakes, "MAX_DENSITY_QUBITS", density_qubits)
     shots = 60_000 if density_qubits else 8_000

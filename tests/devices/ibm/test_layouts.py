@@ -17,6 +17,7 @@ import qdiff
 from qdiff.devices.ibm import _fakes, _transpile, dry_run
 from qdiff.devices.ibm._native import qubits_of, split_measurements
 from qdiff.noise import best_qubits, find_backend
+from tests.marks import slow
 
 X = np.random.default_rng(0).normal(size=(2, 200))
 
@@ -39,7 +40,7 @@ def coupler_errors(native, name):
     return [errors[qubits_of(gate, native)].error for gate in native.data if gate.name == "cz"]
 
 
-@pytest.mark.parametrize("name", ["fake_fez", "fake_marrakesh"])
+@pytest.mark.parametrize("name", ["fake_fez", slow("fake_marrakesh")])
 @pytest.mark.parametrize("level", [0, 2])
 def test_a_wide_overlap_circuit_has_depth_6_no_swap_and_no_dead_coupler(name, level, made):
     feature_map = qdiff.CovariantMap.from_backend(name, 100)

@@ -10,6 +10,7 @@ from qdiff.devices.ibm import BudgetError, ibm_options
 from qdiff.noise import find_backend
 from tests.devices.ibm.cloud import PAID
 from tests.devices.ibm.test_jobs import ANGLES, VALUES
+from tests.marks import slow
 
 
 @pytest.fixture
@@ -52,7 +53,7 @@ def test_a_session_ends_with_its_block_or_device(cloud, paid, rotation):
     assert [session["state"] for session in cloud.sessions] == ["closed"] * 2
 
 
-@pytest.mark.parametrize("idle", [0, 4, 1000])
+@pytest.mark.parametrize("idle", [slow(0), 4, slow(1000)])
 @pytest.mark.parametrize(
     "other", [{}, {"session": True}, {"backend": "ibm_spare", "session": True}], ids=str
 )

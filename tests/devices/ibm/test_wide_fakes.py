@@ -135,6 +135,7 @@ def test_samples_agree_with_propagation_on_100_qubits(sweep_qubits, monkeypatch)
     assert (device.spent.jobs, device.spent.shots) == (2, 8000)
 
 
+@pytest.mark.slow
 def test_a_kernel_runs_on_every_qubit():
     feature_map = qdiff.CovariantMap.from_backend("fake_fez", 156)
     X = np.zeros((2, 312))

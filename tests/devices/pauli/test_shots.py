@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from qdiff import Noise
 from qdiff.devices.pauli import TooManyWords
 from qdiff.engine.sampling import correlated_means
+from tests.marks import slow
 
 N_ROWS = 4000
 
@@ -44,7 +45,7 @@ def entangled(x):
 
 @pytest.mark.parametrize("shots", [20, 1000])
 @pytest.mark.parametrize(
-    "noise", [Noise(), Noise(damping=0.02, readout=0.05)], ids=["none", "some"]
+    "noise", [slow(Noise()), Noise(damping=0.02, readout=0.05)], ids=["none", "some"]
 )
 def test_covariances_are_those_of_joint_samples(noise, shots):
     def scatter(name):

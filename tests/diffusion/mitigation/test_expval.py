@@ -103,6 +103,7 @@ def test_intervals_narrow_with_more_shots(mitigator):
     assert narrow < wide / 2
 
 
+@pytest.mark.slow
 def test_known_circuits_calibrate_errors_that_the_prior_lacks():
     noise = Noise(depolarizing=0.002, damping=0.004, zz=0.04, over_rotation=0.03, readout=0.02)
     ours = ExpvalMitigator(ising, random_state=0)

@@ -10,6 +10,7 @@ import pytest
 
 from qdiff import Mitigator, Noise, intervals, mitigate
 from qdiff.diffusion import ChainExperiment
+from tests.marks import slow
 
 NOISE, SHOTS = Noise(depolarizing=0.01, readout=0.03), 1000
 QUICK = {"iterations": 150, "simulations": 4096, "width": 32, "depth": 2}
@@ -73,12 +74,12 @@ def coverage(estimate, observable, truth):
     ("circuit", "observable", "seed"),
     [
         (bell, ZZ, 0),
-        (bell, ZZ, 1),
-        (bell, qml.Z(0) - qml.Z(1), 2),
-        (ghz, qml.Z(1) @ qml.Z(2), 3),
+        slow(bell, ZZ, 1),
+        slow(bell, qml.Z(0) - qml.Z(1), 2),
+        slow(ghz, qml.Z(1) @ qml.Z(2), 3),
         (exchange, qml.sum(*map(qml.Z, range(4))), 4),
-        (mirrored, qml.Z(0) - qml.Z(1), 5),
-        (spectator, qml.Z(1), 6),
+        slow(mirrored, qml.Z(0) - qml.Z(1), 5),
+        slow(spectator, qml.Z(1), 6),
     ],
     ids=["parity", "another seed", "difference", "GHZ", "particle number", "symmetry", "zero"],
 )
@@ -149,7 +150,7 @@ def test_a_constant_parity_moves_as_far_as_its_counts():
     np.testing.assert_allclose(estimate.expval(ZZ), expected, atol=0.01)
 
 
-@pytest.mark.parametrize("centres", [[1.2], [1.2, 2.0]], ids=["one cluster", "two"])
+@pytest.mark.parametrize("centres", [[1.2], slow([1.2, 2.0])], ids=["one cluster", "two"])
 def test_examples_that_barely_differ(centres):
     examples = np.random.default_rng(0).normal(centres, 0.002, (50, len(centres))).ravel()
     mitigator = Mitigator(bell, NOISE, shots=SHOTS, random_state=0, **QUICK).fit(examples)

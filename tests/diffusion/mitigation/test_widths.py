@@ -6,12 +6,13 @@ import pytest
 
 from qdiff import Mitigator, Noise
 from qdiff.diffusion import ChainExperiment
+from tests.marks import slow
 
 EXPERIMENT, SHOTS = ChainExperiment(n_wires=3, steps=2), 20_000
 EXPECTED = Noise(depolarizing=0.004, readout=0.02)
 
 
-@pytest.mark.parametrize("stray", [0, 0.12])  # a turn of the first wire, which no drift holds
+@pytest.mark.parametrize("stray", [slow(0), 0.12])  # a turn of the first wire, which no drift holds
 def test_intervals_hold_and_are_not_needlessly_wide(stray):
     @qml.qnode(qml.device("qdiff.trajectory", noise=EXPECTED, seed=0), shots=SHOTS)
     def processor(x):
