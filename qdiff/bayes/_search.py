@@ -107,7 +107,13 @@ class Likelihood:
 
     @property
     def evidence_probability(self) -> float:
-        return math.sin(self.best) ** 2
+        """The maximum-likelihood estimate, from a parabola through the best three grid points."""
+        index, angle = int(self.fall.argmin()), self.best
+        if 0 < index < _GRID - 1:
+            before, _, after = self.fall[index - 1 : index + 2]
+            steps = (before - after) / (2 * (before + after))
+            angle *= (self.angles[1] / self.angles[0]) ** steps
+        return math.sin(angle) ** 2
 
     @property
     def rival(self) -> float | None:

@@ -170,3 +170,12 @@ def test_version_1_files():
     assert exact.probability({"burglary": "yes"}) == pytest.approx(0.0162837299, abs=1e-10)
     posterior = qdiff.load(SAVED / "posterior.qdiff")
     assert (posterior.counts.tolist(), posterior.preparations) == ([731, 14], 4530)
+
+
+@pytest.mark.parametrize("evidence", [{"asia": "yes", "xray": "yes"}, {"dysp": "yes"}])
+def test_plain_rejection_estimates_the_evidence_by_its_share_of_the_shots(evidence):
+    network = BayesianNetwork.example("asia")
+    inference = QuantumInference(network, shots=4096, max_rounds=0, random_state=0)
+    posterior = inference.query("tub", evidence)
+    assert posterior.evidence_probability == pytest.approx(posterior.accepted / 4096, rel=2e-5)
+    assert round(posterior.rejection_preparations) == 4096
