@@ -10,11 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn.metrics import root_mean_squared_error as rmse
 
 from tests.pages import TUTORIALS, examples, read, run_page
 
 NUMBER = re.compile(r"(-?\d+(?:,\d{3})*(?:\.\d*)?(?:e[+-]\d+)?)")
-SLOW = set()
+QUICK = {"inference"}  # the others take over 8 s
 STALE = "The page is stale. Run scripts/tutorials, and check its prose against the new numbers."
 
 
@@ -46,14 +47,64 @@ def regression(qubit, sizes, r2, exact, ideal, noisy, training, model, rows, tru
     assert errors[:2].max() < 1.5 < 8 < errors[2:].min()
 
 
+def kernels(untrained, trained, X_test, y_test, plain, informed, accuracy, typical, accuracies):
+    assert untrained.score(X_test, y_test) < 0.5
+    assert trained.theta_ == pytest.approx(np.pi / 2, abs=0.01)
+    assert plain < trained.score(X_test, y_test) == informed == accuracy == 1
+    assert typical[-1] < 1 / 100 < typical[-3]
+    assert accuracies[10] < accuracies[100] < accuracies[1000] == 1
+
+
+def inference(exact, rejected, amplified, rarity, costs, resources, answers):
+    tub = {"tub": "yes"}
+    assert np.ptp(rejected.interval(tub)) > 0.5
+    low, high = amplified.interval(tub)
+    assert low < exact.probability(tub) < high < low + 0.04
+    assert 15 < amplified.rejection_preparations / amplified.preparations < 25
+    assert (2 * amplified.rounds + 1) * np.sqrt(exact.evidence_probability) < np.pi / 2
+    assert np.polyfit(np.log(rarity), np.log(costs), 1)[0] == pytest.approx(0.5, abs=0.05)
+    assert costs[0] == pytest.approx(rarity[0], rel=0.05)
+    assert resources.break_even_error == pytest.approx(0.0003, rel=0.1)
+    assert np.ptp(answers["smoke"].interval({"smoke": "yes"})) < 0.05
+    assert np.ptp(answers["tub"].interval(tub)) > 0.5
+
+
+def mitigation(errors, coverage, drifted):
+    assert errors["counts"] < errors["raw"] / 4.5
+    assert errors["counts"] < min(errors["readout"], errors["zne"], errors["clifford"]) / 1.3
+    assert errors["diffusion"] == pytest.approx(errors["counts"], rel=0.2)
+    assert coverage > 0.93
+    for factor, (raw, error, covered) in drifted.items():
+        assert error < raw / 2
+        assert (covered > 0.87) == (factor <= 1.5)
+
+
+def study(y_test, exact, classical, shot_noise, prices, training, results, covered, later):
+    own_error = rmse(y_test, exact)
+    assert 2 * rmse(y_test, classical) < own_error < y_test.std() / 20
+    assert shot_noise[4000] < own_error / 2
+    added = {method: rmse(exact, predicted) for method, predicted in results.items()}
+    assert added["raw"] > own_error
+    assert added["readout"] < 0.75 * added["raw"]
+    assert max(added["zne"], added["diffusion"]) < 1.6 * shot_noise[4000]
+    assert rmse(y_test, results["diffusion"]) < 1.15 * own_error
+    raw, mitigated = (np.polyfit(exact, results[m] - exact, 1)[0] for m in ("raw", "diffusion"))
+    assert abs(mitigated) < -raw / 3
+    assert 0.8 < covered.mean() < 1
+    assert later == prices["raw"] == prices["readout"]
+    assert prices["diffusion"].seconds < prices["zne"].seconds
+    assert sum(price.seconds for price in prices.values()) == pytest.approx(300, rel=0.05)
+    assert training.seconds / 600 == pytest.approx(8, abs=0.5)
+
+
 # What each page's prose says of its results. The arguments are the page's own variables.
-LESSONS = {"regression": regression}
+LESSONS = {each.__name__: each for each in (regression, kernels, inference, mitigation, study)}
 
 
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in SLOW))
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem not in QUICK))
         for page in sorted(filter(examples, TUTORIALS.glob("*.md")))
     ],
 )
