@@ -6,17 +6,19 @@ Names load on first use, so importing the package costs nothing.
 from importlib import import_module
 from typing import Any
 
+from qdiff._lazy import lazy_names
+
 __version__ = "0.4.0"
 
 _EXPORTS = {
-    "variational": (
+    ".variational": (
         "Ansatz",
         "AnsatzLayer",
         "QuantumClassifier",
         "QuantumRegressor",
         "ReuploadingLayer",
     ),
-    "kernels": (
+    ".kernels": (
         "CovariantMap",
         "FeatureMap",
         "FidelityKernel",
@@ -26,24 +28,20 @@ _EXPORTS = {
         "TableMap",
         "ZZMap",
     ),
-    "bayes": ("BayesianNetwork", "Node", "Posterior", "QuantumInference", "StatePreparation"),
-    "noise": ("Drift", "Noise", "Unraveling", "unravel"),
-    "devices.jit": ("jit",),
-    "devices.ibm": ("dry_run", "ibm_options"),
-    "diffusion": ("ExpvalMitigator", "Mitigator", "StateDenoiser", "intervals", "mitigate"),
-    "storage": ("load", "save"),
+    ".bayes": ("BayesianNetwork", "Node", "Posterior", "QuantumInference", "StatePreparation"),
+    ".noise": ("Drift", "Noise", "Unraveling", "unravel"),
+    ".devices.jit": ("jit",),
+    ".devices.ibm": ("dry_run", "ibm_options"),
+    ".diffusion": ("ExpvalMitigator", "Mitigator", "StateDenoiser", "intervals", "mitigate"),
+    ".storage": ("load", "save"),
 }
-_HOMES = {name: package for package, names in _EXPORTS.items() for name in names}
+_find = lazy_names(__name__, _EXPORTS)
 
-__all__ = sorted([*_HOMES, "datasets"])
+__all__ = sorted(["datasets", *(name for names in _EXPORTS.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:
-    if name == "datasets":
-        return import_module("qdiff.datasets")
-    if name in _HOMES:
-        return getattr(import_module(f"qdiff.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'qdiff' has no attribute {name!r}")
+    return import_module("qdiff.datasets") if name == "datasets" else _find(name)
 
 
 def __dir__() -> list[str]:

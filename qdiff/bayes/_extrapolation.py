@@ -12,7 +12,7 @@ from functools import reduce
 from typing import Annotated, Self
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from qdiff._arrays import Floats, Integers
 from qdiff.bayes._search import angle_of
@@ -90,7 +90,7 @@ class Extrapolation(Storable):
 
     def _error(self, level: float) -> Callable[[Floats], Floats]:
         """The most by which the estimate of joint − p × total may be off, as a function of p."""
-        z, shots = ndtri((1 + level) / 2), self.counts.sum(1)
+        z, shots = scipy.special.ndtri((1 + level) / 2), self.counts.sum(1)
         one_count = _EXTRAPOLATION[0] / shots[0]
         plain, folded = self._corrected(0), self._corrected(1)
         doubts = self._doubts(plain, folded)
@@ -159,5 +159,5 @@ def _radius(level: float, deviation: Floats, bias: Floats) -> Floats:
     A bias towards one end of an interval makes a miss at the other end rare. What chance is left
     there is bounded, and the first end gets the rest of 1 − ``level``.
     """
-    other_end = ndtr(-ndtri(level) - 2 * bias / deviation)
-    return bias + deviation * ndtri(np.minimum(level + other_end, (1 + level) / 2))
+    other_end = scipy.special.ndtr(-scipy.special.ndtri(level) - 2 * bias / deviation)
+    return bias + deviation * scipy.special.ndtri(np.minimum(level + other_end, (1 + level) / 2))

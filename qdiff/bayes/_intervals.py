@@ -1,7 +1,7 @@
 """How sure a count of independent samples is."""
 
 import numpy as np
-from scipy.special import betaincinv
+import scipy
 
 from qdiff._arrays import Floats, Integers
 from qdiff._limits import check_number
@@ -14,6 +14,10 @@ def check_level(level: float) -> float:
 def clopper_pearson(counts: Integers, total: int, level: float) -> tuple[Floats, Floats]:
     tail = (1 - level) / 2
     distinct, inverse = np.unique(counts, return_inverse=True)
-    low = np.where(distinct > 0, betaincinv(distinct, total - distinct + 1, tail), 0.0)
-    high = np.where(distinct < total, betaincinv(distinct + 1, total - distinct, 1 - tail), 1.0)
+    low = np.where(
+        distinct > 0, scipy.special.betaincinv(distinct, total - distinct + 1, tail), 0.0
+    )
+    high = np.where(
+        distinct < total, scipy.special.betaincinv(distinct + 1, total - distinct, 1 - tail), 1.0
+    )
     return low[inverse], high[inverse]

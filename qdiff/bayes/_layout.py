@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from qdiff.bayes._names import ByName
 
@@ -117,5 +116,18 @@ def _spread(layers: _Layers, steps: nx.DiGraph, widths: np.ndarray) -> np.ndarra
         for layer in filter(None, layers):
             packed = np.cumsum(widths[layer] + _GAP_ACROSS) - widths[layer] / 2
             wanted = [x[guides[item]].mean() for item in layer]
-            x[layer] = packed + isotonic_regression(wanted - packed).x
+            x[layer] = packed + _nearest_ascending(wanted - packed)
     return x
+
+
+def _nearest_ascending(values: np.ndarray) -> np.ndarray:
+    """Isotonic regression. Importing SciPy's would take longer than a query and its pictures."""
+    sums: list[float] = []
+    counts: list[int] = []
+    for total in values.tolist():
+        count = 1
+        while sums and sums[-1] / counts[-1] > total / count:
+            total, count = total + sums.pop(), count + counts.pop()
+        sums.append(total)
+        counts.append(count)
+    return np.repeat(np.divide(sums, counts), counts)

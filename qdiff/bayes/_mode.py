@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import bdtrc
+import scipy
 
 from qdiff._arrays import Array, Integers
 
@@ -39,4 +39,4 @@ class MostProbable(NamedTuple):
 def confidence_in_leader(counts: Integers) -> float:
     """1 − p, of the two-sided sign test between the largest count and the next."""
     second, first = np.partition(np.append(counts, 0), -2)[-2:]
-    return max(1 - 2 * float(bdtrc(first - 1, first + second, 0.5)), 0.0)
+    return max(1 - 2 * float(scipy.special.bdtrc(first - 1, first + second, 0.5)), 0.0)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import ndtri, xlogy
+import scipy  # loads scipy.special on first use, which an exact query never makes
 
 from qdiff._arrays import Floats, Integers
 from qdiff._limits import MAX_SHOTS
@@ -93,7 +93,9 @@ class Likelihood:
         rounds, shots, matched = np.array(self.trials).T[..., None]
         while True:
             turns = (2 * rounds + 1) * self.angles
-            terms = xlogy(matched, np.sin(turns) ** 2) + xlogy(shots - matched, np.cos(turns) ** 2)
+            terms = scipy.special.xlogy(matched, np.sin(turns) ** 2) + scipy.special.xlogy(
+                shots - matched, np.cos(turns) ** 2
+            )
             heights = terms.sum(0)
             self.fall = heights.max() - heights
             low, high = self.bounds(_RULED_OUT)
@@ -132,7 +134,7 @@ class Likelihood:
 
     def probability_interval(self, level: float) -> tuple[float, float]:
         """The likelihood-ratio interval of P(evidence)."""
-        low, high = self.bounds(ndtri((1 + level) / 2) ** 2 / 2)
+        low, high = self.bounds(scipy.special.ndtri((1 + level) / 2) ** 2 / 2)
         return math.sin(low) ** 2, math.sin(high) ** 2
 
     def acceptance(self, rounds: Integers | int) -> Floats:
@@ -159,7 +161,7 @@ def samples_for(precision: float) -> int:
     They are set for the worst case, a probability of one half. Stopping as soon as the intervals
     happened to be narrow would bias the answer.
     """
-    return math.ceil((ndtri(0.975) / (2 * precision)) ** 2 + 1 / precision)
+    return math.ceil((scipy.special.ndtri(0.975) / (2 * precision)) ** 2 + 1 / precision)
 
 
 def shots_for(samples: int, acceptance: float) -> int:

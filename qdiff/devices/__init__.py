@@ -1,12 +1,17 @@
 """Every place where a circuit can run is a PennyLane device."""
 
+from typing import TYPE_CHECKING
+
+from qdiff._lazy import lazy_names
 from qdiff._traits import DeviceTraits, traits_of
-from qdiff.circuits.templates import AngleTemplate
-from qdiff.devices._backends import Backend, make_device, make_qnode, placement_of
-from qdiff.devices.base import RowDevice
-from qdiff.devices.batch import BatchDevice
-from qdiff.devices.pauli import PauliDevice
-from qdiff.devices.trajectory import TrajectoryDevice
+
+if TYPE_CHECKING:
+    from qdiff.circuits.templates import AngleTemplate
+    from qdiff.devices._backends import Backend, make_device, make_qnode, placement_of
+    from qdiff.devices.base import RowDevice
+    from qdiff.devices.batch import BatchDevice
+    from qdiff.devices.pauli import PauliDevice
+    from qdiff.devices.trajectory import TrajectoryDevice
 
 __all__ = [
     "AngleTemplate",
@@ -21,3 +26,16 @@ __all__ = [
     "placement_of",
     "traits_of",
 ]
+
+# Reading the IBM journal needs no simulator.
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "qdiff.circuits.templates": ("AngleTemplate",),
+        "._backends": ("Backend", "make_device", "make_qnode", "placement_of"),
+        ".base": ("RowDevice",),
+        ".batch": ("BatchDevice",),
+        ".pauli": ("PauliDevice",),
+        ".trajectory": ("TrajectoryDevice",),
+    },
+)

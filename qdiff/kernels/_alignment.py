@@ -106,7 +106,9 @@ def _backward(kernel: BaseKernel, X: Floats, theta: Floats, cotangent: Floats) -
         gram = torch.as_tensor(kernel._evaluate(X, None, tracked, kernel.count_wires(X.shape[1])))
         if not gram.requires_grad:
             return np.zeros_like(theta)
-        return torch.autograd.grad(gram, tracked, torch.as_tensor(cotangent).to(gram))[0].numpy()
+        # Given a cotangent as grad_outputs, torch would import SymPy to compare the shapes.
+        weighted = (gram * torch.as_tensor(cotangent).to(gram)).sum()
+        return torch.autograd.grad(weighted, tracked)[0].numpy()
 
 
 def align(

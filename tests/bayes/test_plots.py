@@ -3,6 +3,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from scipy.optimize import isotonic_regression
+
+from qdiff.bayes._layout import _nearest_ascending
 
 CONDITIONS = {
     "query": "HYPOVOLEMIA",
@@ -43,3 +46,8 @@ def test_an_intervention_cuts_the_arrows_into_its_node(example):
 def test_a_misspelt_node_is_refused(burglary):
     with pytest.raises(ValueError, match="Unknown node 'alarn'"):
         burglary.plot(Figure().subplots(), evidence={"alarn": "yes"})
+
+
+def test_the_layouts_isotonic_regression_is_scipys():
+    for values in np.random.default_rng(0).normal(size=(20, 9)):
+        np.testing.assert_allclose(_nearest_ascending(values), isotonic_regression(values).x)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import pandas as pd
 from omegaconf import DictConfig, ListConfig
 
 from qdiff._limits import check_choice
@@ -33,6 +32,8 @@ def run(config: DictConfig, output: Output) -> Metrics:
 
 def _show(rows: Sequence[NamedTuple], name: str, output: Output) -> None:
     if rows:
+        import pandas as pd
+
         table = pd.DataFrame(rows, dtype=object).fillna("")
         print(table.to_string(index=False, float_format="{:,.1f}".format))
         output.table(name, table)

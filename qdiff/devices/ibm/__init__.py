@@ -3,19 +3,19 @@
 Qiskit is imported only with the names that need it, so that any run can afford `ibm_options`.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from qdiff._lazy import lazy_names
 from qdiff.devices.ibm._blocks import dry_run, ibm_options, is_dry_run, restart_seed
 from qdiff.devices.ibm._budget import BudgetError
 from qdiff.devices.ibm._cost import Cost
 from qdiff.devices.ibm._journal import JobError
-from qdiff.noise import find_backend
+from qdiff.devices.ibm._records import JobRecord, cancel_jobs, fetch_jobs, list_jobs
 
 if TYPE_CHECKING:
     from qdiff.devices.ibm._account import Quota, quotas
     from qdiff.devices.ibm._device import IBMDevice
-    from qdiff.devices.ibm._records import JobRecord, cancel_jobs, fetch_jobs, list_jobs
+    from qdiff.noise import find_backend
 
 __all__ = [
     "BudgetError",
@@ -35,15 +35,11 @@ __all__ = [
     "restart_seed",
 ]
 
-_NEEDS_QISKIT = {
-    "_account": ("Quota", "quotas"),
-    "_device": ("IBMDevice",),
-    "_records": ("JobRecord", "cancel_jobs", "fetch_jobs", "list_jobs"),
-}
-
-
-def __getattr__(name: str) -> object:
-    for module, names in _NEEDS_QISKIT.items():
-        if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "._account": ("Quota", "quotas"),
+        "._device": ("IBMDevice",),
+        "qdiff.noise": ("find_backend",),
+    },
+)

@@ -5,20 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from qiskit_ibm_runtime import RuntimeJobV2
-from qiskit_ibm_runtime.exceptions import IBMError, RuntimeJobNotFound
+from typing import TYPE_CHECKING, NamedTuple
 
 from qdiff._qiskit import explained
-from qdiff.devices.ibm import _client
 from qdiff.devices.ibm._blocks import is_dry_run, options_in_force
-from qdiff.devices.ibm._client import patiently
 from qdiff.devices.ibm._journal import Entry, JobError, entries_in
-from qdiff.noise.description import sign_in
+
+if TYPE_CHECKING:
+    from qiskit_ibm_runtime import QiskitRuntimeService, RuntimeJobV2
 
 Folder = str | os.PathLike[str] | None
-Action = Callable[[Entry, RuntimeJobV2], None]
+Action = Callable[[Entry, "RuntimeJobV2"], None]
 
 
 class JobRecord(NamedTuple):
@@ -72,8 +69,12 @@ def fetch_jobs(job_dir: Folder = None) -> list[JobRecord]:
     []
     """
 
-    def fetch(entry: Entry, job: RuntimeJobV2) -> None:
-        if patiently(job.done) and (results := patiently(partial(_client.fetch, job))):
+    from qdiff.devices.ibm import _client
+
+    def fetch(entry: Entry, job: "RuntimeJobV2") -> None:
+        if _client.patiently(job.done) and (
+            results := _client.patiently(partial(_client.fetch, job))
+        ):
             entry.save(results)
             entry.update(billed=_client.billed(job))
 
@@ -95,10 +96,12 @@ def cancel_jobs(job_ids: Sequence[str] | None = None, job_dir: Folder = None) ->
             f"The journal has no job {', '.join(unknown)}. List its jobs for their ids."
         )
 
-    def cancel(entry: Entry, job: RuntimeJobV2) -> None:
+    from qdiff.devices.ibm import _client
+
+    def cancel(entry: Entry, job: "RuntimeJobV2") -> None:
         is_meant = job_ids is None or job.job_id() in job_ids
-        if is_meant and not is_dry_run() and not patiently(job.in_final_state):
-            patiently(job.cancel)
+        if is_meant and not is_dry_run() and not _client.patiently(job.in_final_state):
+            _client.patiently(job.cancel)
 
     return _visit(job_dir, cancel)
 
@@ -106,40 +109,30 @@ def cancel_jobs(job_ids: Sequence[str] | None = None, job_dir: Folder = None) ->
 def _visit(job_dir: Folder, act: Action) -> list[JobRecord]:
     options = options_in_force({})
     folder = Path(job_dir).expanduser() if job_dir else options.journal(is_real=True)
-    service = cache(sign_in)
 
-    def find(record: dict[str, Any]) -> RuntimeJobV2 | None:
-        account = options.account or record.get("account")
-        return patiently(partial(_client.find_job, service(account), record))
+    # Qiskit loads only if IBM has to be asked.
+    @cache
+    def service(account: str | None) -> "QiskitRuntimeService":
+        from qdiff.noise.description import sign_in
+
+        return sign_in(account)
+
+    def ask(entry: Entry) -> str | None:
+        return _ask(entry, partial(service, options.account or entry.read().get("account")), act)
 
     entries = sorted(entries_in(Path(str(folder))), key=lambda entry: entry.read().get("sent", 0))
-    try:
-        return [record for entry in entries for record in _records(entry, find, act)]
-    except IBMError as error:
-        raise JobError(
-            f"IBM cannot be reached, or refuses a request: {explained(error)}"
-        ) from error
+    return [record for entry in entries for record in _records(entry, ask)]
 
 
-def _records(
-    entry: Entry, find: Callable[[dict[str, Any]], RuntimeJobV2 | None], act: Action
-) -> Iterator[JobRecord]:
+def _records(entry: Entry, ask: Callable[[Entry], str | None]) -> Iterator[JobRecord]:
     record = entry.read()
     for job_id in record.get("failed", ()):
         yield JobRecord(job_id, record["backend"], "failed")
     if not record.get("tag"):
         return
-    state = "missing"
-    if not entry.has_results:
-        try:
-            if (job := find(record)) is None:
-                return  # it never arrived
-            if not record["job_id"]:
-                entry.update(job_id=job.job_id())
-            act(entry, job)
-            state = patiently(job.status).lower()
-        except RuntimeJobNotFound:
-            pass
+    state = "fetched" if entry.has_results else ask(entry)
+    if state is None:
+        return
     record = entry.read()
     cost = record.get("cost", {})
     yield JobRecord(
@@ -151,3 +144,25 @@ def _records(
         cost.get("seconds"),
         record.get("billed"),
     )
+
+
+def _ask(entry: Entry, service: "Callable[[], QiskitRuntimeService]", act: Action) -> str | None:
+    """Act on the job, and return its state at IBM, or None if it never arrived."""
+    from qiskit_ibm_runtime.exceptions import IBMError, RuntimeJobNotFound
+
+    from qdiff.devices.ibm import _client
+
+    record = entry.read()
+    try:
+        if (job := _client.patiently(partial(_client.find_job, service(), record))) is None:
+            return None
+        if not record["job_id"]:
+            entry.update(job_id=job.job_id())
+        act(entry, job)
+        return _client.patiently(job.status).lower()
+    except RuntimeJobNotFound:
+        return "missing"
+    except IBMError as error:
+        raise JobError(
+            f"IBM cannot be reached, or refuses a request: {explained(error)}"
+        ) from error

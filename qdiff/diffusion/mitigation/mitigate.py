@@ -18,7 +18,7 @@ from qdiff._limits import check_choice
 from qdiff._parallel import blocks
 from qdiff._seeding import Seed, make_rng
 from qdiff.devices import Backend, RowDevice
-from qdiff.devices.ibm import IBMDevice, restart_seed
+from qdiff.devices.ibm import restart_seed
 from qdiff.diffusion.mitigation.backend import (
     NoisyDevice,
     TooWideError,
@@ -119,7 +119,7 @@ def mitigate(
     device = noisy_row_device(backend, rng, placement)
     if backend == "least_busy":  # by now another processor may be the least busy
         backend = device.backend.name
-    is_priced = isinstance(device, IBMDevice) and fits_are_provisional()
+    is_priced = device.name == "qdiff.ibm" and fits_are_provisional()
 
     # The weights of a layer are yet to be trained, and a model of counts knows only its examples.
     may_count = gains is None and not isinstance(target, torch.nn.Module)

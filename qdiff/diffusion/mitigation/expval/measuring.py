@@ -14,7 +14,6 @@ from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.quantities import Quantities
 from qdiff.circuits.request import Request
 from qdiff.devices import RowDevice
-from qdiff.devices.ibm import IBMDevice
 from qdiff.diffusion.mitigation.backend import EXACT_SHOTS, MAX_WIRES
 from qdiff.diffusion.mitigation.counts import nearest_distribution
 from qdiff.diffusion.mitigation.expval.folding import Folded, fold, fold_after_routing
@@ -71,7 +70,7 @@ class Folding(NamedTuple):
 
     def of(self, circuit: Circuit, device: RowDevice) -> list[Folded]:
         """The circuit at each gain, as ``device`` is to run it."""
-        if isinstance(device, IBMDevice) and self.least_wires == 2:
+        if device.name == "qdiff.ibm" and self.least_wires == 2:
             return [fold_after_routing(circuit, gain) for gain in self.gains]
         return [fold(circuit, gain, self.least_wires, device.takes_gate) for gain in self.gains]
 
