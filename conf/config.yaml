@@ -7,11 +7,18 @@ defaults:
 backend: auto  # or a PennyLane device's name, fake_manila, ibm_..., least_busy
 shots: null  # null gives exact results
 device_noise: null  # of qdiff.trajectory or qdiff.pauli: {damping: 0.01, ...}, or a name: fake_fez
-seed: 0
+seed: 0  # of the model and the shots
 n_jobs: null  # joblib workers, for the work that can be spread
 torch_device: cpu
 progress: true  # progress bars, when the output is a terminal
 checkpoint_dir: outputs/checkpoints  # the same command resumes a broken run; null keeps none
+
+plot:
+  format: png  # pdf, svg, or a list of them
+  metrics: auto  # what a sweep's summary draws: a name or a list; auto is the task's scores
+
+data:
+  split_seed: 0  # draws generated data, and chooses the test rows
 
 # For IBM processors and their fakes. null takes the default of qdiff.devices.ibm.ibm_options.
 ibm:
@@ -40,6 +47,13 @@ hydra:
     dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S.%f}
   sweep:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S.%f}
+  callbacks:
+    records:
+      _target_: qdiff.cli._sweeps.records.Recorder
+  hydra_logging:
+    loggers:
+      fontTools:  # reports each step of embedding a font in summary.pdf
+        level: WARNING
   job_logging:
     formatters:
       bare:
@@ -62,6 +76,7 @@ hydra:
 
       Each run leaves metrics.json, its plots and its model in a new folder under outputs/.
       Add --multirun, launcher=joblib or launcher=slurm to sweep over lists (layers=1,2,3).
+      A sweep also leaves summary.csv and summary.png, in a new folder under multirun/.
       --hydra-help lists Hydra's own flags.
 
       Keys of task=${hydra:runtime.choices.task} (for another's, run qdiff task=NAME --help):

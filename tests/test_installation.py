@@ -21,6 +21,7 @@ SMALLEST = {
     "denoise": ["examples=100", "iterations=20", "draws=4"],
     "mitigate": ["qubits=2", "steps=1", "examples=20", "test_size=4", "iterations=20"],
     "jobs": [],
+    "summary": ["sweep=study"],
     "all": ["tasks=[regression]"],
 }
 
@@ -76,6 +77,8 @@ def test_every_task_runs_from_a_wheel_in_a_read_only_folder(source, tmp_path):
     files = set(package.rglob("*"))
     (tmp_path / "new.csv").write_text("x\n0.5\n")
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    sweep = ["--multirun", "task=bayes", "seed=0,1", "hydra.sweep.dir=study"]
+    call(tmp_path / "env" / "bin" / "qdiff", *sweep, cwd=tmp_path, env=environment)
     for task, overrides in SMALLEST.items():
         arguments = [f"task={task}", *overrides, f"hydra.run.dir={task}"]
         call(tmp_path / "env" / "bin" / "qdiff", *arguments, cwd=tmp_path, env=environment)

@@ -11,7 +11,7 @@ from qdiff._plotting import literal
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-COLOURS = {"queried": "#9ecae1", "observed": "#fdd0a2", "set": "#a1d99b", "other": "#f0f0f0"}
+COLOURS = {"queried": "#9ecae1", "observed": "#fdd0a2", "set": "#d98cb3", "other": "#f0f0f0"}
 _LARGEST_FIGURE = 60  # inches
 
 
@@ -27,7 +27,8 @@ def draw_bars(
     low, high = (np.where(np.isnan(bound), values, bound) for bound in (low, high))
     errors = None if np.array_equal(low, high) else [values - low, high - values]
     ax.barh(range(len(values)), values, xerr=errors, color=COLOURS["queried"], capsize=3)
-    size = min(10, 200 / len(values))
+    room = 0.66 * 72 * ax.figure.figure.get_figheight()  # points
+    size = min(float(ax.xaxis.label.get_fontsize()), room / len(values))
     for row, (value, end) in enumerate(zip(values, high, strict=True)):
         ax.annotate(
             f"{value:.3g}", (end, row), (4, 0), textcoords="offset points", va="center", size=size

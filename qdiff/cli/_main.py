@@ -1,9 +1,13 @@
 """The entry point: Hydra composes a config, and the task that it names runs."""
 
+import atexit
+import gc
 import io
 import os
 import re
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import hydra
@@ -13,16 +17,14 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
-from yaml import YAMLError
 
-from qdiff.cli._run import run_task
+from qdiff.cli._errors import is_mistake, one_line
+from qdiff.cli._sweeps.records import read_runs, started_sweeps
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
-_CONFIG_MISTAKES = (HydraException, OmegaConfBaseException, YAMLError)
-_MISTAKES = (ValueError, TypeError, OSError, MemoryError, *_CONFIG_MISTAKES)
+_SWEEP_FLAGS = ("-m", "--multirun", "hydra.mode=MULTIRUN")
 _LIST = re.compile(r"\[(.*)\]")
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+)""")
 
@@ -37,20 +39,20 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     OmegaConf.register_new_resolver("qdiff_tasks", _describe_tasks, replace=True)
-    is_sweep = any(each in ("-m", "--multirun") or "launcher=" in each for each in sys.argv[1:])
+    is_sweep = any(each in _SWEEP_FLAGS or "launcher=" in each for each in sys.argv[1:])
     sys.argv[1:] = [_quote_if_needed(each, is_sweep=is_sweep) for each in sys.argv[1:]]
     # Unless it is told to pass errors on, Hydra prints them with a traceback.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
-        hydra.main(str(CONF), "config", version_base="1.3")(_job)()
+        _run_hydra()
     except KeyboardInterrupt:
         print("qdiff: interrupted. Run the same command to resume.", file=sys.stderr)
         sys.exit(130)
     except (_Refusal, Exception) as caught:
         error = caught.args[0] if isinstance(caught, _Refusal) else caught
-        if wants_traceback or not _is_mistake(error):
+        if wants_traceback or not is_mistake(error):
             raise error from error.__cause__
-        print(f"qdiff: error: {_one_line(error)}", file=sys.stderr)
+        print(f"qdiff: error: {one_line(error)}", file=sys.stderr)
         sys.exit(1)
     finally:
         if not wants_traceback:
@@ -62,21 +64,45 @@ def task_names() -> list[str]:
     return sorted(path.stem for path in (CONF / "task").glob("*.yaml"))
 
 
-def _job(config: DictConfig) -> None:
+def _run_hydra() -> None:
+    # Hydra's own hook for the end of a sweep is skipped after a failed run or Ctrl-C, and it turns
+    # errors into warnings. So the summary is written here.
+    with _rare_full_collections(), started_sweeps() as sweeps:
+        try:
+            hydra.main(str(CONF), "config", version_base="1.3")(_job)()
+        finally:
+            for records in filter(read_runs, sweeps):
+                from qdiff.cli._sweeps.summary import summarise
+
+                summarise(records)
+
+
+@contextmanager
+def _rare_full_collections() -> Iterator[None]:
+    """Keep the garbage collector from searching the objects of torch and PennyLane over and over.
+
+    That takes seconds, while they load and again at exit. Young garbage is collected as usual.
+    """
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 100 * old)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)
+
+
+def _job(config: DictConfig) -> Mapping[str, object]:
+    from qdiff.cli._run import run_task  # not needed for the help
+
     job = HydraConfig.get()
     try:
-        run_task(job.runtime.choices["task"], config, Path(job.runtime.output_dir))
+        return run_task(job.runtime.choices["task"], config, Path(job.runtime.output_dir))
     except Exception as error:
         # In a sweep, Hydra goes on with the other jobs, and then says which one failed.
         if job.mode == RunMode.MULTIRUN:
             raise
         raise _Refusal(error) from None
-
-
-def _is_mistake(error: BaseException) -> bool:
-    """Whether the error is a refusal, by qdiff or by a device, rather than a bug."""
-    library = type(error).__module__.partition(".")[0]
-    return isinstance(error, _MISTAKES) or library in ("qdiff", "pennylane")
 
 
 def _quote_if_needed(argument: str, *, is_sweep: bool) -> str:
@@ -114,16 +140,3 @@ def _describe_tasks() -> str:
         tasks.append(f"  {name:<16}{lines[1].lstrip('# ')}")
         examples += [line[2:] for line in lines if line.startswith("#   qdiff")]
     return "\n".join(tasks + examples)
-
-
-def _one_line(error: BaseException) -> str:
-    text = error.strerror if isinstance(error, OSError) and not error.filename else None
-    text = text or str(error) or type(error).__name__
-    if isinstance(error, _CONFIG_MISTAKES):
-        if "hydra/launcher/" in text:
-            return "Launchers need the cluster extra. Install pennylane-qdiff[cluster]."
-        # What follows is Hydra's internals, or advice to add a key that no task would read.
-        for noise in ("Config search path", "To append to", "See https", "full_key"):
-            text = text.partition(noise)[0]
-        text += " (Arguments are key=value; qdiff task=NAME --help lists the keys.)"
-    return " ".join(text.split())

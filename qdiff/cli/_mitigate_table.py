@@ -58,10 +58,10 @@ def mitigate_table(config: DictConfig, output: Output) -> Metrics:
 
     scanned = table.inputs.nunique().idxmax()
     x, n_panels = table.inputs[scanned][wanted], min(len(names), _MOST_PANELS)
-    with output.figure("values", columns=n_panels) as panels:
-        for column, axes in enumerate(np.atleast_1d(panels)):
+    with output.panels("values", n_panels) as panels:
+        for column, axes in enumerate(panels):
             if table.exact is not None:
-                axes.plot(x, exact[:, column], "_", color="black", markersize=12, label="Exact")
+                axes.plot(x, exact[:, column], "_", color="black", markersize=9, label="Exact")
             estimate.plot(x, column, level=level, ax=axes)
             axes.set(xlabel=literal(scanned), ylabel=f"⟨{names[column]}⟩")
     return metrics

@@ -4,12 +4,16 @@ import csv
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
+from qdiff.cli._figures import draw
 from qdiff.storage import atomic_write, save
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Metrics: TypeAlias = Mapping[str, object]
 
@@ -19,11 +23,11 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 class Output:
     """The folder of one run. Every file in it is written whole or not at all."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, formats: Sequence[str] = ("png",)) -> None:
+        self.folder, self.formats = folder, formats
 
-    def metrics(self, metrics: Metrics) -> None:
-        """Write ``metrics.json``, and print its single values."""
+    def metrics(self, metrics: Metrics) -> Metrics:
+        """Write ``metrics.json``, print its single values, and return what it holds."""
         plain = {name: _plain(value) for name, value in metrics.items()}
         with atomic_write(self.folder / "metrics.json") as file:
             file.write(json.dumps(plain, indent=2).encode() + b"\n")
@@ -31,6 +35,7 @@ class Output:
             if not isinstance(value, list | dict):
                 print(f"{name}: {value:.6g}" if isinstance(value, float) else f"{name}: {value}")
         print(f"Results are in {self.folder}")
+        return plain
 
     def table(self, name: str, columns: Mapping[str, Iterable[object]]) -> None:
         """Write a data frame, or a mapping of names to columns, as ``name.csv``."""
@@ -43,17 +48,15 @@ class Output:
         with atomic_write(self.folder / f"{name}.csv") as file:
             file.write(text.getvalue().encode(encoding))
 
-    @contextmanager
-    def figure(
-        self, name: str, columns: int = 1, rows: int = 1, size: tuple[float, float] = (5.6, 4.2)
-    ) -> Iterator[Any]:
-        """Yield the axes of ``name.png``, as ``subplots`` would; ``size`` is that of one panel."""
-        from matplotlib.figure import Figure
+    def panels(self, name: str, count: int) -> AbstractContextManager[list["Axes"]]:
+        """Yield the axes of a plot with several panels, and then save it in each format."""
+        return draw(self.folder / name, self.formats, count)
 
-        figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=130, layout="constrained")
-        yield figure.subplots(rows, columns)
-        with atomic_write(self.folder / f"{name}.png") as file:
-            figure.savefig(file, format="png")
+    @contextmanager
+    def figure(self, name: str) -> Iterator["Axes"]:
+        """Like `panels`, for one panel."""
+        with self.panels(name, 1) as (axes,):
+            yield axes
 
     def model(self, model: object, schema: object = None) -> None:
         """Write ``model.qdiff``, with the columns that ``task=predict`` is to look for."""
@@ -72,7 +75,9 @@ def _plain(value: object) -> object:
 
 
 def _inert(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula. NaN is no value."""
+    if isinstance(cell, float) and math.isnan(cell):
+        return None
     if not isinstance(cell, str) or not cell.lstrip(" ").startswith(_FORMULA_STARTS):
         return cell
     return cell if cell[1:].replace(".", "", 1).isdecimal() and cell[0] == "-" else f"'{cell}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from qdiff._plotting import literal
+from qdiff._plotting import caption, draw_matrix, name_ticks
 from qdiff.cli._dataset import Dataset, Schema
 from qdiff.cli._output import Output
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MOST_POINTS = 5000
 _MOST_PANELS = 4
+_MOST_MARKED_EPOCHS = 30
 _MOST_ANNOTATED_CLASSES = 15
 
 
@@ -57,10 +58,10 @@ def write_predictions(
 def evaluate(
     y: np.ndarray, predicted: np.ndarray, schema: Schema, output: Output
 ) -> dict[str, object]:
-    """Plot predictions against the truth in ``fit.png``, and return the scores."""
-    with output.figure("fit", columns=min(len(schema.targets), _MOST_PANELS)) as panels:
+    """Plot predictions against the truth in ``fit``, and return the scores."""
+    with output.panels("fit", min(len(schema.targets), _MOST_PANELS)) as panels:
         columns = (values.reshape(len(y), -1).T for values in (y, predicted))
-        for panel in zip(np.atleast_1d(panels), *columns, schema.targets, strict=False):
+        for panel in zip(panels, *columns, schema.targets, strict=False):
             (_draw_confusion if schema.labels else _draw_agreement)(*panel)
     return scores(y, predicted, schema)
 
@@ -77,28 +78,31 @@ def scores(y: np.ndarray, predicted: np.ndarray, schema: Schema) -> dict[str, ob
     }
 
 
-def plot_loss(model: "BaseEstimator", output: Output) -> None:
-    """Plot a variational model's loss by epoch in ``loss.png``."""
+def report_loss(model: "BaseEstimator", output: Output) -> None:
+    """Write and plot a variational model's loss by epoch."""
+    curves = {"training": model.loss_curve_, "validation": model.validation_curve_}
+    curves = {name: curve for name, curve in curves.items() if len(curve)}
+    # The validation curve is that of a trial on fewer rows, which may have stopped sooner.
+    table = pd.DataFrame({name: pd.Series(curve) for name, curve in curves.items()})
+    epochs = table.index + 1
+    output.table("loss", {"epoch": epochs, **table})
     with output.figure("loss") as axes:
-        curves = {"training rows": model.loss_curve_, "held-out rows": model.validation_curve_}
-        for name, curve in curves.items():
-            if len(curve):
-                axes.semilogy(np.arange(1, len(curve) + 1), curve, ".-", markersize=3, label=name)
+        marker = "." if len(epochs) <= _MOST_MARKED_EPOCHS else ""
+        for (name, curve), line in zip(table.items(), ("-", "--"), strict=False):
+            axes.plot(epochs, curve, linestyle=line, marker=marker, label=name)
+        if table.max().max() > 20 * table.min().min() > 0:
+            axes.set_yscale("log")
         loss = "cross-entropy" if hasattr(model, "classes_") else "mean squared error (scaled)"
-        axes.set(xlabel="epoch", ylabel=loss if model.loss == "auto" else model.loss, title="Loss")
+        axes.set(xlabel="epoch", ylabel=loss if model.loss == "auto" else model.loss)
         axes.locator_params("x", integer=True)
         axes.legend()
 
 
-def _caption(text: object, length: int = 40) -> str:
-    return literal(text if len(str(text)) <= length else f"{str(text)[: length - 1]}…")
-
-
 def _draw_agreement(axes: "Axes", y: np.ndarray, predicted: np.ndarray, target: str) -> None:
     shown = slice(None, None, -(-len(y) // _MOST_POINTS))
-    axes.scatter(y[shown], predicted[shown], s=14, alpha=0.7, label="test rows")
+    axes.scatter(y[shown], predicted[shown], s=8, alpha=0.7, linewidths=0, label="test rows")
     axes.axline((y[0], y[0]), slope=1, color="grey", linewidth=1, label="exact")
-    axes.set(xlabel="actual", ylabel="predicted", title=_caption(target))
+    axes.set(xlabel="actual", ylabel="predicted", title=caption(target))
     axes.legend()
 
 
@@ -106,12 +110,13 @@ def _draw_confusion(axes: "Axes", y: np.ndarray, predicted: np.ndarray, target: 
     classes, codes = np.unique(np.concatenate([y, predicted]), return_inverse=True)
     counts = np.zeros((len(classes), len(classes)), dtype=int)
     np.add.at(counts, tuple(codes.reshape(2, -1)), 1)
-    axes.figure.colorbar(axes.imshow(counts, cmap="Blues", vmin=0), label="test rows")
-    axes.set(xlabel="predicted", ylabel="actual", title=_caption(target))
+    draw_matrix(axes, counts, "test rows", cmap="Blues", vmin=0)
+    axes.set(xlabel="predicted", ylabel="actual", title=caption(target))
     if len(classes) <= _MOST_ANNOTATED_CLASSES:
-        names = [_caption(name, 18) for name in classes]
-        axes.set_xticks(range(len(names)), names, rotation=30, ha="right")
+        names = [caption(name, 14) for name in classes]
+        name_ticks(axes, range(len(names)), names, room=32)
         axes.set_yticks(range(len(names)), names)
+        size = min(8, 60 / len(classes))
         for (row, column), count in np.ndenumerate(counts):
             colour = "white" if count > counts.max() / 2 else "black"
-            axes.text(column, row, count, ha="center", va="center", color=colour)
+            axes.text(column, row, count, ha="center", va="center", color=colour, size=size)

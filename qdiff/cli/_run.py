@@ -11,6 +11,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from qdiff._limits import check_choice, check_count, check_shots
+from qdiff.cli._figures import check_formats
 from qdiff.cli._output import Metrics, Output
 
 _NOISY_SIMULATORS = ("qdiff.trajectory", "qdiff.pauli")
@@ -19,17 +20,18 @@ _NOISY_SIMULATORS = ("qdiff.trajectory", "qdiff.pauli")
 def run_task(name: str, config: DictConfig, folder: Path) -> Metrics:
     """Run a task, leave its results in ``folder``, and return its metrics."""
     check_shots(config.shots)
-    if config.seed is not None:
-        check_count("seed", config.seed, low=0, high=2**32 - 1)
-    task, output = import_module(f"qdiff.cli.tasks.{name}"), Output(folder)
+    for key, seed in ("seed", config.seed), ("data.split_seed", config.data.split_seed):
+        if seed is not None:
+            check_count(key, seed, low=0, high=2**32 - 1)
+    output = Output(folder, check_formats(config.plot.format))
+    task = import_module(f"qdiff.cli.tasks.{name}")
     options: Any = OmegaConf.to_container(config.ibm, resolve=True)
     check_choice("ibm.dry_run", options["dry_run"], (True, False))
     if config.backend == "auto" and not any(options.values()) and name != "jobs":
         metrics = task.run(_with_noisy_device(config), output)
     else:
         metrics = _run_with_ibm_options(task, config, output, options)
-    output.metrics(metrics)
-    return metrics
+    return output.metrics(metrics)
 
 
 def _with_noisy_device(config: DictConfig) -> DictConfig:

@@ -9,7 +9,7 @@ from qdiff._limits import check_count
 from qdiff.cli._ansatz import load_ansatz
 from qdiff.cli._dataset import Dataset
 from qdiff.cli._output import Output
-from qdiff.cli._reports import plot_loss
+from qdiff.cli._reports import report_loss
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -58,7 +58,7 @@ def train(
             raise ValueError(f"{key} {rest}") from error
         raise
     model.set_params(verbose=False, checkpoint_dir=None)
-    plot_loss(model, output)
+    report_loss(model, output)
     return {
         "qubits": model.n_qubits_,
         **({} if ansatz else {"layers": model.design_["n_layers"]}),

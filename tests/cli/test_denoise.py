@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import qdiff
@@ -13,7 +14,12 @@ def test_a_run_leaves_its_metrics_plots_and_model(run_task):
     assert {"fidelity.png", "loss.png", "model.qdiff"} <= {
         path.name for path in run.folder.iterdir()
     }
-    assert qdiff.load(run.folder / "model.qdiff").n_wires_ == 2
+    model = qdiff.load(run.folder / "model.qdiff")
+    assert model.n_wires_ == 2
+    assert pd.read_csv(run.folder / "loss.csv")["loss"].tolist() == pytest.approx(model.loss_curve_)
+    start, *_, end = pd.read_csv(run.folder / "fidelity.csv").itertuples()
+    assert (start.time, start.forward, end.reverse) == pytest.approx((0, 1, end.forward))
+    assert start.reverse > end.reverse
 
 
 def test_own_states_are_learnt_and_denoised(run_task):

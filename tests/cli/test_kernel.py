@@ -10,6 +10,8 @@ def test_the_default_is_the_coset_task(run_task):
     result = run_task("task=kernel")
     assert result.metrics["test_accuracy"] == 1
     assert result.metrics["theta"] == pytest.approx(np.pi / 2, abs=0.1)
+    curve = pd.read_csv(result.folder / "alignment.csv")["loss"]
+    assert curve.tolist() == pytest.approx(result.metrics["loss_curve"])
     for name in ("gram.png", "alignment.png", "outcomes.png", "model.qdiff"):
         assert (result.folder / name).stat().st_size > 1000
 

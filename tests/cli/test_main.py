@@ -1,5 +1,3 @@
-import json
-import os
 import shlex
 import signal
 import subprocess
@@ -56,6 +54,11 @@ def test_the_examples_in_the_help_name_real_keys(command):
         (["function=3"], "the same at all"),
         (["data.path=missing.csv"], "no file at missing.csv"),
         (["data.target=price"], "data.path=FILE"),
+        (["data.split_seed=-1"], "data.split_seed"),
+        (["plot.format=jpg"], "'png', 'pdf', 'svg'"),
+        (["plot.format=[]"], "plot.format"),
+        (["task=summary"], "sweep=FOLDER"),
+        (["task=summary", "sweep=."], "holds no sweep"),
         (["task=predict"], "model=FILE"),
         (["task=all", "tasks=[all]"], "other tasks"),
     ],
@@ -64,13 +67,11 @@ def test_a_mistake_gets_one_line(refused, arguments, words):
     assert words in refused(*arguments)
 
 
-def test_the_items_of_a_list_or_a_sweep_need_no_quotes(command, tmp_path):
+def test_the_items_of_a_list_need_no_quotes(command):
     shown = command('data.drop=[Größe, Price (€),"a, b",3]', "--cfg", "job").out
     assert yaml.safe_load(shown)["data"]["drop"] == ["Größe", "Price (€)", "a, b", 3]
     shown = command("data.target=Größe, netto", "--cfg", "job").out
     assert yaml.safe_load(shown)["data"]["target"] == "Größe, netto"
-    assert command("--multirun", "function=sin(x),cos(2*x)", "epochs=1").code == 0
-    assert len({metrics["test_mse"] for metrics in swept(tmp_path)}) == 2
 
 
 def test_a_traceback_can_be_asked_for(command, monkeypatch):
@@ -83,31 +84,6 @@ def test_runs_in_the_same_second_keep_their_own_results(command, tmp_path):
     for _ in range(2):
         command("epochs=1")
     assert len(list(tmp_path.glob("outputs/*/*/metrics.json"))) == 2
-
-
-def swept(folder):
-    files = sorted(folder.glob("multirun/*/*/*/metrics.json"))
-    return [json.loads(path.read_text()) for path in files]
-
-
-def test_a_sweep_goes_on_past_a_mistake_and_reports_it(command, tmp_path):
-    result = command("--multirun", "layers=0,2", "epochs=2")
-    assert result.code == 1
-    assert "layers must be" in result.err
-    assert [metrics["layers"] for metrics in swept(tmp_path)] == [2]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
-def test_a_launcher_gives_the_results_of_serial_runs(run_task, tmp_path, launcher):
-    subprocess.run([*QDIFF, f"launcher={launcher}", "layers=1,2", "epochs=5"], check=True)
-    assert swept(tmp_path) == [run_task(f"layers={n}", "epochs=5").metrics for n in (1, 2)]
-
-
-def test_the_slurm_config_selects_submitit(command):
-    shown = command("launcher=slurm", "--cfg", "hydra", "-p", "hydra.launcher").out
-    assert "submitit_launcher.SlurmLauncher" in shown
-    assert "cpus_per_task: 4" in shown
 
 
 def test_all_runs_each_task_with_the_shared_keys(run_task):
@@ -156,42 +132,3 @@ def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(run_task, tmp_path, en
     assert "Resuming" in resumed.out
     assert "Resuming" not in unbroken.out
     assert resumed.metrics == unbroken.metrics
-
-
-def imported_by(code):
-    """The libraries that a new process has loaded when it ends."""
-    report = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr)); "
-    environment = os.environ | {"PYTHONWARNINGS": "ignore"}
-    result = subprocess.run(
-        [sys.executable, "-c", report + code], capture_output=True, text=True, env=environment
-    )
-    return set(result.stderr.splitlines()[-1].split())
-
-
-def command_line(*arguments):
-    return f"from qdiff.cli import main; sys.argv[1:] = {list(arguments)}; main()"
-
-
-def test_the_package_and_the_help_import_nothing_heavy(command):
-    heavy = {"torch", "pennylane", "sklearn", "pandas", "matplotlib", "numba", "scipy"}
-    assert not imported_by("import qdiff") & (heavy | {"numpy"})
-    assert not imported_by(command_line("--help")) & heavy
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("arguments", "unused"),
-    [
-        (
-            ["task=regression"],
-            {"qiskit", "pgmpy", "torchsde", "openpyxl", "torch._dynamo", "qdiff.kernels"},
-        ),
-        (["task=kernel"], {"qiskit", "pgmpy", "torchsde", "qdiff.variational"}),
-        (["task=bayes"], {"qiskit", "torch", "sklearn", "qdiff.variational"}),
-        (["task=classification", "data.path=missing.csv"], {"torch", "pennylane", "sklearn"}),
-    ],
-)
-def test_a_task_imports_only_what_it_uses(command, arguments, unused):
-    modules = imported_by(command_line(*arguments))
-    assert f"qdiff.cli.tasks.{arguments[0].removeprefix('task=')}" in modules
-    assert not modules & unused

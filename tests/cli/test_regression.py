@@ -16,6 +16,8 @@ def test_the_example_fits_sin_2x_with_one_bare_qubit(run_task):
     assert {"fit.png", "loss.png", "predictions.csv"} < {p.name for p in result.folder.iterdir()}
     model = qdiff.load(result.folder / "model.qdiff")
     w, b = model.layer_.weight.item(), model.layer_.bias.item()
+    curve = pd.read_csv(result.folder / "fit.csv")
+    np.testing.assert_allclose(curve["model"], np.cos(w * curve["x"] + b))
     x = np.linspace(-1, 1, 7)
     np.testing.assert_allclose(model.predict(pd.DataFrame({"x": x})), np.cos(w * x + b))
 

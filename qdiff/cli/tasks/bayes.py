@@ -4,13 +4,16 @@ import math
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from qdiff._limits import check_choice
 from qdiff.bayes import BayesianNetwork, Posterior, QuantumInference
 from qdiff.cli._output import Metrics, Output
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # The words that YAML and Hydra turn into each value.
 _SPELLINGS = {True: ("true", "yes", "on"), False: ("false", "no", "off"), None: ("null", "~")}
@@ -21,6 +24,7 @@ _CONDITIONS = {
 }
 _MOST_LISTED_STATES = 2**16
 _MOST_DRAWN_NODES = 100
+_MOST_BARS = 32  # that a posterior draws
 
 
 def run(config: DictConfig, output: Output) -> Metrics:
@@ -74,7 +78,7 @@ def _report(posterior: Posterior, output: Output) -> Metrics:
     if frame is not None:
         output.table("posterior", frame)
     with output.figure("posterior") as axes:
-        posterior.plot(axes)
+        _draw_posterior(axes, posterior)
 
     figures = ("evidence_probability", "n_qubits", "accepted", "rounds", "preparations")
     metrics = {name: getattr(posterior, name) for name in (*figures, "rejection_preparations")}
@@ -87,6 +91,15 @@ def _report(posterior: Posterior, output: Output) -> Metrics:
         **{name: value for name, value in metrics.items() if value is not None},
         **({"note": posterior.note} if posterior.note else {}),
     }
+
+
+def _draw_posterior(axes: "Axes", posterior: Posterior) -> None:
+    """Draw in a figure with room for many joint states, and for their long labels."""
+    figure, bars = axes.figure.figure, min(math.prod(posterior.table.shape), _MOST_BARS)
+    figure.set_figheight(max(figure.get_figheight(), 1 + 0.14 * bars))  # inches
+    labels = posterior.plot(axes).get_yticklabels()
+    label_width = max(label.get_window_extent().width for label in labels) / figure.dpi
+    figure.set_figwidth(max(figure.get_figwidth(), label_width + 2.4))
 
 
 def _read(name: object) -> BayesianNetwork:

@@ -14,7 +14,7 @@ from qdiff.cli._variational import train
 def run(config: DictConfig, output: Output) -> Metrics:
     """Train on most rows, and test on the rest."""
     dataset = load_dataset(config.data, labels=True) if names_a_table(config.data) else _iris()
-    rows, test = dataset.split(config.data.test_size, config.seed)
+    rows, test = dataset.split(config.data.test_size, config.data.split_seed)
 
     # Only now, so that a fault in the input is reported without the wait for torch.
     from qdiff.variational import QuantumClassifier

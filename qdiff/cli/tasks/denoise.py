@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import pennylane as qml
-from matplotlib.axes import Axes
 from omegaconf import DictConfig, OmegaConf
 from sklearn.model_selection import train_test_split
 
@@ -20,7 +20,7 @@ _PLOTTED_STATES = 200
 
 def run(config: DictConfig, output: Output) -> Metrics:
     """Fit a denoiser, and report the infidelity of held-out states before and after it."""
-    rng = make_rng(config.seed)
+    rng = make_rng(config.data.split_seed)
     if config.data.path is None:
         states = make_ghz_states(config.examples, config.qubits, rng)
     else:
@@ -55,10 +55,8 @@ def run(config: DictConfig, output: Output) -> Metrics:
     ideal = Unraveling(denoiser.noise, n_wires, denoiser.hamiltonian).evolve(test, config.time)
     before = infidelity(noisy, ideal).mean()
     after = infidelity(denoiser.transform(noisy), ideal).mean()
-    with output.figure("fidelity") as axes:
-        _plot_paths(axes, denoiser, test[:_PLOTTED_STATES], rng)
-    with output.figure("loss") as axes:
-        _plot_loss(axes, denoiser.loss_curve_)
+    _report_paths(denoiser, test[:_PLOTTED_STATES], rng, output)
+    _report_loss(denoiser.loss_curve_, output)
     return {"noisy_infidelity": before, "denoised_infidelity": after, "test_states": len(test)}
 
 
@@ -87,8 +85,8 @@ def _hamiltonian(terms: DictConfig | None, n_wires: int) -> qml.operation.Operat
     return qml.dot(weights, [qml.pauli.string_to_pauli_word(word) for word in words])
 
 
-def _plot_paths(
-    axes: Axes, denoiser: StateDenoiser, clean: np.ndarray, rng: np.random.Generator
+def _report_paths(
+    denoiser: StateDenoiser, clean: np.ndarray, rng: np.random.Generator, output: Output
 ) -> None:
     equation = Unraveling(denoiser.noise, denoiser.n_wires_, denoiser.hamiltonian)
     physics = (denoiser.noise, denoiser.hamiltonian, denoiser.time, denoiser.steps_)
@@ -96,24 +94,29 @@ def _plot_paths(
     ideal = np.stack([equation.evolve(clean, t) for t in times], axis=1)
     noisy, target = forward[:, -1], ideal[:, -1]
     reverse = denoiser.sample(noisy, 2, paths=True)
-    fidelity = 1 - infidelity(reverse, target[:, None, None]).mean((0, 1))
+    falling = 1 - infidelity(forward, ideal).mean(0)
+    rising = 1 - infidelity(reverse, target[:, None, None]).mean((0, 1))[::-1]
     best = 1 - infidelity(denoiser.transform(noisy), target).mean()
 
-    axes.plot(times, 1 - infidelity(forward, ideal).mean(0), label="forward: noise acts →")
-    axes.plot(times[::-1], fidelity, label="reverse: one posterior draw ←")
-    axes.plot(
-        [0], [best], "*", markersize=12, label=f"best estimate, from {denoiser.n_draws} draws"
-    )
-    physical = denoiser.process == "unraveling"
-    axes.set_xlabel("Time" if physical else "Time (the reverse path: its share of the steps × T)")
-    axes.set_ylabel("Mean fidelity with the noise-free state")
-    axes.legend()
+    curves = {"time": times, "forward": falling, "reverse": rising}
+    output.table("fidelity", curves | {"best estimate": [best] + [None] * (len(times) - 1)})
+    with output.figure("fidelity") as axes:
+        axes.plot(times, falling, label="forward: noise acts →")
+        axes.plot(times, rising, "--", label="reverse: one posterior draw ←")
+        axes.plot(0, best, "*", markersize=8, label=f"best estimate, from {denoiser.n_draws} draws")
+        is_physical = denoiser.process == "unraveling"
+        axes.set_xlabel("time" if is_physical else "time (in reverse: share of the steps × T)")
+        axes.set_ylabel("mean fidelity with the noise-free state")
+        axes.legend()
 
 
-def _plot_loss(axes: Axes, losses: list[float]) -> None:
+def _report_loss(losses: list[float], output: Output) -> None:
+    iterations = np.arange(1, len(losses) + 1)
     window = max(len(losses) // 30, 1)
-    smooth = np.convolve(losses, np.full(window, 1 / window), mode="valid")
-    axes.plot(losses, color="0.75", linewidth=0.6, label="one batch")
-    axes.plot(np.arange(len(smooth)) + window / 2, smooth, label=f"mean of {window}")
-    axes.set(xlabel="Iteration", ylabel="Score-matching loss")
-    axes.legend()
+    smooth = pd.Series(losses).rolling(window, center=True).mean()
+    output.table("loss", {"iteration": iterations, "loss": losses, "running mean": smooth})
+    with output.figure("loss") as axes:
+        axes.plot(iterations, losses, color="0.75", linewidth=0.4, label="one batch")
+        axes.plot(iterations, smooth, label=f"mean of {window}")
+        axes.set(xlabel="iteration", ylabel="score-matching loss")
+        axes.legend()

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from qdiff._graphs import MAX_WIRES
 from qdiff._limits import check_choice, check_count
-from qdiff._plotting import literal
+from qdiff._plotting import caption, draw_matrix, name_ticks
 from qdiff.cli._dataset import Dataset, load_dataset
 from qdiff.cli._output import Metrics, Output
 from qdiff.cli._reports import report
@@ -51,10 +51,12 @@ def run(config: DictConfig, output: Output) -> Metrics:
     after = model.kernel_
     unaligned = copy(model.feature_map_).set_params(theta=feature_map.theta)
     before = copy(after).set_params(feature_map=unaligned)
-    with output.figure("gram", columns=2) as panels:
+    with output.panels("gram", 2) as panels:
         for axes, kernel, name in zip(panels, (before, after), ("Before", "After"), strict=True):
             _draw_gram(axes, kernel(rows), train.y[shown], f"{name} alignment")
     if model.loss_curve_:
+        steps = range(len(model.loss_curve_))
+        output.table("alignment", {"step": steps, "loss": model.loss_curve_})
         with output.figure("alignment") as axes:
             _draw_curve(axes, model)
     n_qubits = after.count_wires(rows.shape[1])
@@ -102,26 +104,26 @@ def _feature_map(settings: dict[str, Any]) -> FeatureMap:
 
 
 def _data(config: DictConfig, settings: dict[str, Any]) -> tuple[Dataset, Dataset]:
+    seed = config.data.split_seed
     if config.data.path is not None:
-        return load_dataset(config.data, labels=True).split(config.data.test_size, config.seed)
+        return load_dataset(config.data, labels=True).split(config.data.test_size, seed)
     n_train = check_count("cosets.train", config.cosets.train, low=2)
     n_test = check_count("cosets.test", config.cosets.test, low=2)
     edges = _covariant(settings).edges
-    X, y = make_cosets(edges, n_train + n_test, config.cosets.noise, random_state=config.seed)
-    return Dataset.from_arrays(X, y, labels=True).split(n_test, config.seed)
+    X, y = make_cosets(edges, n_train + n_test, config.cosets.noise, random_state=seed)
+    return Dataset.from_arrays(X, y, labels=True).split(n_test, seed)
 
 
 def _draw_gram(axes: Axes, gram: np.ndarray, labels: np.ndarray, title: str) -> None:
-    axes.figure.colorbar(axes.imshow(gram, vmin=0, vmax=1), label="kernel")
+    draw_matrix(axes, np.asarray(gram), "kernel", vmin=0, vmax=1)
     middles, names = _class_ticks(labels)
-    axes.set_xticks(middles, names, rotation=30 * (len(names) > 3))
+    name_ticks(axes, middles, names, room=32)
     axes.set_yticks(middles, names)
     axes.set(xlabel="training rows, by class", ylabel="training rows, by class", title=title)
 
 
 def _draw_features(axes: Axes, features: np.ndarray, labels: np.ndarray) -> None:
-    image = axes.imshow(features, vmin=-1, vmax=1, cmap="RdBu_r", aspect="auto")
-    axes.figure.colorbar(image, label="expectation")
+    draw_matrix(axes, features, "expectation", vmin=-1, vmax=1, cmap="RdBu_r")
     n_wires = features.shape[1] // 3
     axes.set_xticks(n_wires * (np.arange(3) + 0.5) - 0.5, ["⟨X⟩", "⟨Y⟩", "⟨Z⟩"])
     for border in (n_wires, 2 * n_wires):
@@ -136,11 +138,11 @@ def _draw_features(axes: Axes, features: np.ndarray, labels: np.ndarray) -> None
 
 def _class_ticks(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
     classes, starts, sizes = np.unique(labels, return_index=True, return_counts=True)
-    return starts + (sizes - 1) / 2, [literal(str(name)[:18]) for name in classes]
+    return starts + (sizes - 1) / 2, [caption(name, 14) for name in classes]
 
 
 def _draw_curve(axes: Axes, model: QuantumSVC) -> None:
-    axes.plot(model.loss_curve_, "o-", markersize=4)
+    axes.plot(model.loss_curve_, "o-", markersize=3)
     loss = "1 − target alignment" if model.align == "target" else "SVM dual optimum"
     scanned = model.n_starts > 1 and not isinstance(model.feature_map, TableMap)
     steps = f"step; 1 is the best of {model.n_starts} starts" if scanned else "step"

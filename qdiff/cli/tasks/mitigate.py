@@ -32,12 +32,12 @@ def run(config: DictConfig, output: Output) -> Metrics:
     low = check_number("low", config.low, low=-np.inf)
     high = check_number("high", config.high, low=low, open_low=True)
     level = check_number("level", config.level, high=1, open_low=True)
-    rng = make_rng(config.seed)
+    rng = make_rng(config.data.split_seed)
     examples, X = (
         rng.uniform(low, high, (check_count(key, config[key], high=_MOST_ROWS), 2))
         for key in ("examples", "test_size")
     )
-    device = make_device(config.backend, experiment.n_wires, random_state=rng)
+    device = make_device(config.backend, experiment.n_wires, random_state=make_rng(config.seed))
     mitigator = Mitigator(
         experiment,
         device,
@@ -73,7 +73,7 @@ def run(config: DictConfig, output: Output) -> Metrics:
     inputs = {"h": h, "J": J, "observable": names * len(X)}
     columns = {"ideal": truth, **values, "low": lower, "high": upper}
     output.table("values", inputs | {name: column.ravel() for name, column in columns.items()})
-    with output.figure("errors", columns=2) as (bars, scatter):
+    with output.panels("errors", 2) as (bars, scatter):
         _plot_errors(bars, errors, shots)
         _plot_values(scatter, values, truth)
     return {
@@ -95,15 +95,15 @@ def _plot_errors(axes: Axes, errors: dict[str, float], shots: int) -> None:
     axes.bar_label(bars, fmt="%.3f")
     axes.margins(y=0.1)
     axes.set(
-        ylabel="RMSE of each ⟨Z⟩ and neighbouring ⟨ZZ⟩",
-        xlabel=f"Method, at {shots:,} shots an input",
+        ylabel="RMSE of ⟨Z⟩ and neighbouring ⟨ZZ⟩",
+        xlabel=f"method, at {shots:,} shots an input",
     )
 
 
 def _plot_values(axes: Axes, values: dict[str, np.ndarray], truth: np.ndarray) -> None:
     for name, colour in ("raw", "C7"), ("zne", "C1"), ("mitigated", "C0"):
         label = _LABELS[name].replace("\n", " ")
-        axes.scatter(truth, values[name], s=5, color=colour, alpha=0.6, linewidths=0, label=label)
+        axes.scatter(truth, values[name], s=3, color=colour, alpha=0.6, linewidths=0, label=label)
     axes.axline((0, 0), slope=1, color="black", linewidth=0.6)
-    axes.set(xlabel="Noise-free value", ylabel="Estimate")
+    axes.set(xlabel="noise-free value", ylabel="estimate")
     axes.legend(markerscale=3)

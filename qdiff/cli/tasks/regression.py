@@ -4,7 +4,7 @@ import numpy as np
 from omegaconf import DictConfig
 
 from qdiff._limits import check_count
-from qdiff._plotting import literal
+from qdiff._plotting import caption
 from qdiff.cli._dataset import Dataset, load_dataset, names_a_table
 from qdiff.cli._formula import evaluate_formula
 from qdiff.cli._output import Metrics, Output
@@ -35,7 +35,10 @@ EXAMPLE = {
 def run(config: DictConfig, output: Output) -> Metrics:
     """Train on the table if there is one, and otherwise on the function."""
     dataset = load_dataset(config.data, labels=False) if names_a_table(config.data) else None
-    rows, test = dataset.split(config.data.test_size, config.seed) if dataset else _sample(config)
+    if dataset:
+        rows, test = dataset.split(config.data.test_size, config.data.split_seed)
+    else:
+        rows, test = _sample(config)
 
     # Only now, so that a fault in the input is reported without the wait for torch.
     from qdiff.variational import QuantumRegressor
@@ -47,12 +50,14 @@ def run(config: DictConfig, output: Output) -> Metrics:
 
     output.model(model, test.schema)
     predicted = write_predictions(model, test.X, test.y, test.schema, output)
+    output.table("fit", {"x": test.X["x"], "target": test.y, "model": predicted})
     with output.figure("fit") as axes:
         shown = slice(None, None, -(-len(rows.y) // 100))
-        axes.plot(test.X["x"], test.y, color="lightgrey", linewidth=5, label="target")
+        axes.plot(test.X["x"], test.y, color="lightgrey", linewidth=4, label="target")
         axes.plot(test.X["x"], predicted, label="model, ⟨Z⟩")
-        axes.plot(rows.X["x"][shown], rows.y[shown], "k.", label="training points")
-        axes.set(xlabel="x", ylabel="y", title=f"{literal(config.function)}, scaled to [−1, 1]")
+        axes.plot(rows.X["x"][shown], rows.y[shown], "k.", markersize=3, label="training points")
+        axes.set(xlabel="x", ylabel="y", title=f"{caption(config.function, 30)}, scaled to [−1, 1]")
+        axes.locator_params(nbins=5)
         axes.legend()
     return metrics | scores(test.y, predicted, test.schema)
 

@@ -1,7 +1,9 @@
 """Each task's default run in a new process, timed once, with the engine already compiled.
 
-Beside a task stands the time that importing its libraries takes alone. `task=all` is the
-examples of regression, kernels, inference and denoising in one process.
+Beside a task stands the time that a bare Python process takes to import the task's libraries and
+exit. The command can take less, since it spares Python's garbage collector most of its searches.
+JAX is installed here, so PennyLane imports that too. `task=all` runs the examples of regression,
+kernels, inference and denoising in one process. A sweep's time includes its summary.
 """
 
 import subprocess
@@ -19,7 +21,9 @@ QDIFF = ["-m", "qdiff.cli"]
 # What any program on these libraries waits for, before it does anything.
 IMPORTS = dict.fromkeys(
     ("regression", "classification", "predict", "kernel"), "pennylane, torch, sklearn.svm"
-) | {"bayes": "pennylane"}
+) | {"bayes": "pandas, networkx, matplotlib.figure", "jobs": "hydra, numpy"}
+NEEDED = {"predict": ["model=regression", "data.path=new.csv"], "jobs": ["ibm.job_dir=empty"]}
+SWEEP = ("task=classification", "epochs=40", "layers=1,2,4", "seed=range(4)")
 # A child's peak memory starts at its parent's, so a small process stands between it and this one.
 MEASURE = """
 import resource, subprocess, sys, time
@@ -58,10 +62,16 @@ def run():
             for libraries in set(IMPORTS.values())
         }
         for task, libraries in IMPORTS.items():
-            extra = ["model=regression", "data.path=new.csv"] if task == "predict" else []
+            extra = NEEDED.get(task, [])
             took, _ = process(folder, *QDIFF, f"task={task}", f"hydra.run.dir={task}", *extra)
             floor = {f"import {libraries}": floors[libraries]}
             yield Timing(f"qdiff task={task}", "command line", took, references=floor)
+
+        for launcher in "--multirun", "launcher=joblib":
+            took, _ = process(folder, *QDIFF, launcher, *SWEEP, "hydra.sweep.dir=study")
+            yield Timing(f"A sweep of 12 iris classifiers, {launcher}", "command line", took)
+        took, _ = process(folder, *QDIFF, "task=summary", "sweep=study")
+        yield Timing("qdiff task=summary, of that sweep", "command line", took)
 
         for rows in 20_000, 200_000:
             write_table(Path(folder, "table.csv"), rows)
@@ -69,6 +79,6 @@ def run():
             name = f"`qdiff task=regression` on a CSV of {rows:,} rows, 5 epochs"
             yield Figure(name, f"{took:.1f} s, {peak:.2f} GB")
 
-        for task in "denoise", "all":
+        for task in "denoise", "mitigate", "all":
             took, _ = process(folder, *QDIFF, f"task={task}")
             yield Timing(f"qdiff task={task}", "command line", took)
