@@ -5,6 +5,7 @@ from itertools import count
 from types import SimpleNamespace
 
 import pytest
+from matplotlib.figure import Figure
 
 from qdiff.cli import main
 
@@ -28,6 +29,12 @@ def command(tmp_path, monkeypatch, capsys):
         return SimpleNamespace(code=code, out=captured.out, err=captured.err)
 
     return run
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """For tests that look at no plot: rendering takes longer than all else in a small run."""
+    monkeypatch.setattr(Figure, "savefig", lambda *arguments, **options: None)
 
 
 @pytest.fixture

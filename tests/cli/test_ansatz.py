@@ -8,6 +8,8 @@ import pytest
 
 import qdiff
 
+pytestmark = pytest.mark.usefixtures("unrendered")
+
 MODULE = """
 import pennylane as qml
 import qdiff

@@ -39,13 +39,13 @@ def test_shots_on_an_example(run_task):
         ("B", "null", "evidence={B:null}"),
     ],
 )
-def test_states_are_names(run_task, tmp_path, node, state, override):
+def test_states_are_names(run_task, tmp_path, node, state, override, unrendered):
     (tmp_path / "n.bif").write_text(NETWORK.format(node=node, state=state, other="other"))
     metrics = run_task("task=bayes", "network=n.bif", "query=A", override).metrics
     assert metrics["marginals"]["A"]["a"] == pytest.approx(0.02 / 0.65)
 
 
-def test_a_file_needs_no_extension(run_task, tmp_path):
+def test_a_file_needs_no_extension(run_task, tmp_path, unrendered):
     (tmp_path / "asia").write_text(NETWORK.format(node="B", state="y", other="n"))
     assert set(run_task("task=bayes", "network=asia").metrics["marginals"]) == {"A", "B"}
 
@@ -58,7 +58,7 @@ def test_mistakes(refused, tmp_path):
     assert "evidence={node:state" in refused("task=bayes", "evidence=alarm")
 
 
-def test_observing_the_default_query_asks_about_the_rest(run_task):
+def test_observing_the_default_query_asks_about_the_rest(run_task, unrendered):
     marginals = run_task("task=bayes", "evidence={burglary:yes}").metrics["marginals"]
     assert marginals["alarm"]["yes"] == pytest.approx(0.94002)
 
@@ -81,7 +81,7 @@ def test_sets_soft_evidence_and_interventions_on_alarm(run_task):
     assert metrics["most_probable"]["state"] == {"HYPOVOLEMIA": "FALSE"}
 
 
-def test_the_other_answers(run_task, refused):
+def test_the_other_answers(run_task, refused, unrendered):
     best = run_task("task=bayes", "answer=most_probable", "network=alarm", "evidence={BP:LOW}")
     assert (len(best.metrics["state"]), best.metrics["confidence"]) == (36, 1)
     assert "TPR,LOW" in (best.folder / "most_probable.csv").read_text()

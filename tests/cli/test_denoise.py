@@ -22,6 +22,7 @@ def test_a_run_leaves_its_metrics_plots_and_model(run_task):
     assert start.reverse > end.reverse
 
 
+@pytest.mark.slow
 def test_own_states_are_learnt_and_denoised(run_task):
     clean = make_ghz_states(300, 2, random_state=0)
     noisy = qdiff.unravel(clean[:50], qdiff.Noise(damping=0.05, depolarizing=0.02), random_state=0)

@@ -17,7 +17,7 @@ def test_the_default_is_the_coset_task(run_task):
 
 
 @pytest.mark.parametrize("header", ["", "a,b,c,d,e,f,label"])
-def test_cosets_from_a_file_with_or_without_a_header(run_task, tmp_path, header):
+def test_cosets_from_a_file_with_or_without_a_header(run_task, tmp_path, header, unrendered):
     X, y = make_cosets([(0, 1), (1, 2)], 40, random_state=0)
     np.savetxt(
         tmp_path / "d.csv", np.column_stack([X, y]), delimiter=",", header=header, comments=""
@@ -44,7 +44,7 @@ def test_mistakes(refused):
     assert "off the graph" in refused("task=kernel", "edges=[[0,9]]", "n_qubits=3")
 
 
-def test_the_coset_task_on_another_number_of_qubits(run_task):
+def test_the_coset_task_on_another_number_of_qubits(run_task, unrendered):
     metrics = run_task("task=kernel", "n_qubits=4").metrics
     assert (metrics["test_accuracy"], metrics["n_qubits"]) == (1, 4)
 

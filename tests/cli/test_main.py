@@ -11,6 +11,8 @@ import yaml
 import qdiff
 from qdiff.cli._main import task_names
 
+pytestmark = pytest.mark.usefixtures("unrendered")
+
 QDIFF = [sys.executable, "-m", "qdiff.cli"]
 
 
@@ -87,9 +89,9 @@ def test_runs_in_the_same_second_keep_their_own_results(command, tmp_path):
 
 
 def test_all_runs_each_task_with_the_shared_keys(run_task):
-    both = run_task("task=all", "tasks=[regression,classification]", "seed=3")
+    both = run_task("task=all", "tasks=[regression,bayes]", "seed=3")
     assert both.metrics["regression"] == run_task("seed=3").metrics
-    assert (both.folder / "classification" / "model.qdiff").exists()
+    assert (both.folder / "bayes" / "model.qdiff").exists()
 
 
 def test_a_dry_run_counts_what_a_real_run_sends_and_keeps_no_model(run_task):

@@ -7,6 +7,10 @@ from sklearn.preprocessing import MinMaxScaler
 
 import qdiff
 
+pytestmark = pytest.mark.usefixtures("unrendered")
+# One design, trained once, where the defaults would compare several.
+QUICK = ("epochs=2", "qubits=2", "layers=2", "early_stopping=false")
+
 
 @pytest.fixture
 def frame(tmp_path):
@@ -29,7 +33,7 @@ def predictions(result):
 
 @pytest.mark.parametrize(
     "training",
-    [["task=regression", "epochs=3"], ["task=classification", "epochs=3"], ["task=kernel"]],
+    [["task=regression", *QUICK], ["task=classification", *QUICK], ["task=kernel"]],
     ids=lambda training: training[0],
 )
 def test_columns_are_matched_by_name(run_task, frame, training):
@@ -49,7 +53,7 @@ def test_columns_are_matched_by_name(run_task, frame, training):
 
 @pytest.fixture
 def model(run_task, frame):
-    return f"model={run_task('data.path=train.csv', 'epochs=2').folder / 'model.qdiff'}"
+    return f"model={run_task('data.path=train.csv', *QUICK).folder / 'model.qdiff'}"
 
 
 def test_one_row_with_one_of_the_categories_is_enough(run_task, frame, model):
@@ -74,7 +78,7 @@ def test_a_table_that_does_not_fit_the_model_is_refused(refused, run_task, frame
 
 
 def test_missing_values_take_the_training_rows_medians(run_task, refused, frame):
-    trained = run_task("data.path=train.csv", "epochs=2")
+    trained = run_task("data.path=train.csv", *QUICK)
     median = frame.drop(predictions(trained).index - 2)["floor area"].median()
     task = ["task=predict", f"model={trained.folder}", "data.path=new.csv"]
     new = frame.head(3).astype(object)
@@ -107,7 +111,7 @@ def test_a_row_counter_is_left_out_at_prediction_too(run_task, refused, frame):
     numbers = frame.drop(columns="city")
     numbers.to_csv("counted.csv", header=False)
     numbers.to_csv("bare.csv", header=False, index=False)
-    trained = run_task("data.path=counted.csv", "epochs=2")
+    trained = run_task("data.path=counted.csv", *QUICK)
     task, expected = ["task=predict", f"model={trained.folder}"], predictions(trained)
     assert "not a row number" in refused(*task, "data.path=bare.csv")
     for keys in ("counted.csv", "counted.csv data.target=4", "bare.csv data.target=3"):
@@ -151,7 +155,7 @@ def test_by_position_no_other_column_is_taken_for_a_feature(run_task, refused, f
 
 def test_several_targets_can_be_named_again(run_task, refused, frame):
     both = ["data.path=train.csv", "data.target=[rooms,outcome]"]
-    model = f"model={run_task(*both, 'epochs=2').folder}"
+    model = f"model={run_task(*both, *QUICK).folder}"
     assert "test_r2" in run_task("task=predict", model, *both).metrics
     assert "has 2 targets" in refused("task=predict", model, both[0], "data.target=rooms")
 

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+pytestmark = pytest.mark.usefixtures("unrendered")
+
 SMALL = ("epochs=1", "qubits=2", "layers=1", "early_stopping=false")
 ISING = ("qubits=2", "steps=1", "examples=20", "test_size=4", "iterations=5")
 # Each task's arguments, and the table and columns that show its test data and its answers.

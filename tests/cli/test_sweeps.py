@@ -131,6 +131,7 @@ def test_a_reused_folder_shows_only_the_last_sweep(sweep, toy):
     assert (result.folder / "summary.svg").read_bytes() != old
 
 
+@pytest.mark.slow
 def test_a_sweep_that_cannot_start_leaves_the_last_summary(sweep, toy):
     sweep("seed=1,2")
     result = sweep("task=regression,bayes", "layers=1")
@@ -139,9 +140,17 @@ def test_a_sweep_that_cannot_start_leaves_the_last_summary(sweep, toy):
 
 def test_runs_may_have_any_folders_and_work_in_them(sweep, toy):
     folders = "hydra.sweep.subdir=by/${hydra.job.override_dirname}"
-    result = sweep("+hydra.sweeper.params.seed='1,2'", folders, "hydra.job.chdir=true")
+    result = sweep("seed=1,2", folders, "hydra.job.chdir=true")
     assert result.table["folder"].tolist() == ["by/seed=1", "by/seed=2"]
     assert result.table["test_mse"].tolist() == [1, 4]
+
+
+def test_a_config_file_can_name_the_swept_keys(sweep, toy, tmp_path):
+    (tmp_path / "plan").mkdir()
+    plan = "# @package _global_\nhydra: {sweeper: {params: {seed: '1,2', layers: 3}}}"
+    (tmp_path / "plan/mine.yaml").write_text(plan)
+    table = sweep("+plan=mine", f"--config-dir={tmp_path}").table
+    assert table[["seed", "test_mse"]].to_numpy().tolist() == [[1, 4], [2, 7]]
 
 
 def test_several_tasks_each_fill_their_own_columns(sweep, toy):
@@ -156,6 +165,7 @@ def test_the_nested_metrics_of_all_get_dotted_names(sweep, toy):
     assert [axes.get_ylabel() for axes in result.figure.axes] == ["regression.test_mse"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_costs(sweep):
     result = sweep("backend=fake_manila", "ibm.dry_run=true", "shots=10,20", "epochs=1")
     assert result.table["metrics.shots"].tolist() == [2900, 5800]
