@@ -6,6 +6,7 @@ JAX is installed here, so PennyLane imports that too. `task=all` runs the exampl
 kernels, inference and denoising in one process. A sweep's time includes its summary.
 """
 
+import compileall
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import make_friedman1
 
+import qdiff
 from benchmarks.harness import Figure, Timing
 
 QDIFF = ["-m", "qdiff.cli"]
@@ -47,6 +49,7 @@ def write_table(path, rows):
 
 
 def run():
+    compileall.compile_dir(Path(qdiff.__file__).parent, quiet=1)  # as pip does
     with tempfile.TemporaryDirectory() as folder:
         # This compiles the engine and the kernels' code, if nothing has yet.
         process(folder, *QDIFF, "task=all", "tasks=[regression,kernel]")
