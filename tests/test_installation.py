@@ -7,8 +7,10 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from functools import partial
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -21,15 +23,18 @@ SMALLEST = {
     "denoise": ["examples=100", "iterations=20", "draws=4"],
     "mitigate": ["qubits=2", "steps=1", "examples=20", "test_size=4", "iterations=20"],
     "jobs": [],
-    "summary": ["sweep=study"],
+    "summary": ["sweep=sweep"],
     "all": ["tasks=[regression]"],
 }
+# A PYTHONPATH could lead back to the checkout.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 pytestmark = pytest.mark.slow
 
 
-def call(*arguments, **options):
-    result = subprocess.run(list(map(str, arguments)), capture_output=True, text=True, **options)
+def call(*arguments, cwd=None, env=ENVIRONMENT):
+    command = list(map(str, arguments))
+    result = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -69,25 +74,32 @@ def make_read_only(package):
             folder.chmod(0o555)
 
 
-def test_every_task_runs_from_a_wheel_in_a_read_only_folder(source, tmp_path):
-    call(sys.executable, "-m", "build", "--outdir", tmp_path, source)
-    package = install(next(tmp_path.glob("*.whl")), tmp_path / "env")
+def wheel(source, folder):
+    call(sys.executable, "-m", "build", "--outdir", folder, source)
+    return next(folder.glob("*.whl"))
+
+
+def git_url(source, folder):
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("requirement", [wheel, git_url])
+def test_a_sweep_and_every_task_run_from_a_read_only_installation(requirement, source, tmp_path):
+    package = install(requirement(source, tmp_path), tmp_path / "env")
     assert {path.stem for path in (package / "conf" / "task").iterdir()} == set(SMALLEST)
     make_read_only(package)
     files = set(package.rglob("*"))
+    environment = ENVIRONMENT | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    qdiff = partial(call, tmp_path / "env" / "bin" / "qdiff", cwd=tmp_path, env=environment)
+
+    qdiff("--multirun", "seed=1,2", "hydra.sweep.dir=sweep")
+    summary = pd.read_csv(tmp_path / "sweep" / "summary.csv")
+    assert summary.seed.tolist() == [1, 2]
+    assert (summary.test_mse < 2e-4).all()
+    assert (tmp_path / "sweep" / "summary.png").exists()
+
     (tmp_path / "new.csv").write_text("x\n0.5\n")
-    environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-    sweep = ["--multirun", "task=bayes", "seed=0,1", "hydra.sweep.dir=study"]
-    call(tmp_path / "env" / "bin" / "qdiff", *sweep, cwd=tmp_path, env=environment)
     for task, overrides in SMALLEST.items():
-        arguments = [f"task={task}", *overrides, f"hydra.run.dir={task}"]
-        call(tmp_path / "env" / "bin" / "qdiff", *arguments, cwd=tmp_path, env=environment)
+        qdiff(f"task={task}", *overrides, f"hydra.run.dir={task}")
         assert json.loads((tmp_path / task / "metrics.json").read_text())
     assert set(package.rglob("*")) == files
-
-
-def test_a_sweep_runs_from_a_git_url(source, tmp_path):
-    install(f"git+{source.as_uri()}", tmp_path / "env")
-    call(tmp_path / "env" / "bin" / "qdiff", "--multirun", "seed=1,2", cwd=tmp_path)
-    runs = [json.loads(path.read_text()) for path in tmp_path.glob("multirun/**/metrics.json")]
-    assert [metrics["test_mse"] < 2e-4 for metrics in runs] == [True, True]
