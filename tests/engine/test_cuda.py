@@ -132,7 +132,7 @@ def test_row_matrices_and_grover_rounds():
 
 
 @needs_kernels
-@pytest.mark.parametrize("amplitudes", [8, 2**24], ids=["guided", "resampled"])
+@pytest.mark.parametrize("amplitudes", [slow(8), 2**24], ids=["guided", "resampled"])
 def test_trajectories_of_a_damped_circuit(amplitudes, monkeypatch):
     module = "qdiff.noise.simulation._trajectories"
     monkeypatch.setattr(f"{module}._AMPLITUDES_AT_ONCE", amplitudes)

@@ -13,6 +13,7 @@ from sklearn.base import clone
 
 from qdiff import QuantumRegressor
 from qdiff.devices.ibm import BudgetError, Cost, JobError, _jobs, dry_run, ibm_options, is_dry_run
+from tests.marks import slow
 
 
 def test_a_dry_run_sends_nothing_and_counts_what_a_run_then_sends(cloud):
@@ -60,7 +61,7 @@ def test_a_job_that_was_stopped_may_take_the_whole_budget_the_next_time(cloud, r
     assert rotation(budget=100)(0.0) == 1 and [job["cost"] for job in cloud.jobs] == [22, 100]
 
 
-@pytest.mark.parametrize("slowness", [0.4, 1, 3])
+@pytest.mark.parametrize("slowness", [slow(0.4), slow(1), 3])
 @pytest.mark.parametrize("billing_delay", [0, 20])
 def test_the_budget_is_corrected_by_the_bills(cloud, rotation, slowness, billing_delay):
     cloud.slowness, cloud.billing_delay = slowness, billing_delay
