@@ -5,6 +5,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import xor
 from typing import Annotated, Protocol
 
 import numpy as np
@@ -97,10 +99,8 @@ class Bits:
     bits: Annotated[np.ndarray, "rows shots wires"]
 
     def parities(self, words: Sequence[Sequence[int]]) -> np.ndarray:
-        odd = [
-            np.bitwise_xor.reduce([self.bits[..., position] for position in word]) for word in words
-        ]
-        return 1.0 - 2.0 * np.mean(odd, axis=-1).T
+        odd = [reduce(xor, [self.bits[..., k] for k in word]).mean(axis=-1) for word in words]
+        return 1.0 - 2.0 * np.transpose(odd)
 
     def probabilities(self, positions: Sequence[int]) -> np.ndarray:
         n_rows, shots, size = *self.bits.shape[:2], 1 << len(positions)

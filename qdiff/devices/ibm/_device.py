@@ -147,12 +147,12 @@ class IBMDevice(RowDevice):
         is_priced = is_real(maker.backend) or is_dry_run()
         use_estimator = is_priced and maker.options.resilience_level is not None
         tasks = [_pubs.tasks_of(request, use_estimator) for request in requests]
-        rows = _pubs.rows_by_task(requests, tasks)
         if is_dry_run():
-            for job in pack([maker.pub(*item) for item in rows.items()]):
-                record_dry_run(job.cost)
+            for cost in _costs(requests, tasks, maker):
+                record_dry_run(cost)
             yield from ([_pubs.pretend(r, basis) for basis in r.bases] for r in requests)
         else:
+            rows = _pubs.rows_by_task(requests, tasks)
             yield from _pubs.outcomes(requests, tasks, self._measure(rows, maker))
 
     def __enter__(self) -> Self:
@@ -254,8 +254,8 @@ class IBMDevice(RowDevice):
             if (result := propagate(request, circuits, self._rng)) is None:
                 return None
             results.append(result)
-        pubs = [maker.pub(*item) for item in _pubs.blank_rows(requests).items()]
-        costs = [job.cost for job in pack(pubs)]
+        tasks = [_pubs.tasks_of(request, use_estimator=False) for request in requests]
+        costs = _costs(requests, tasks, maker)
         budget_in_force(self.own_options, is_real=False).spend(costs)
         for cost in costs:
             self.spent.add(cost)
@@ -276,3 +276,9 @@ class IBMDevice(RowDevice):
             if entries:
                 entries[k].save(results[k])
         return [results[k] for k in range(len(jobs))]
+
+
+def _costs(requests: Sequence[Request], tasks: Sequence[list[Task]], maker: PubMaker) -> list[Cost]:
+    """Of the jobs that the requests would be, without making their rows of angles."""
+    pubs = [maker.pub(*item) for item in _pubs.blank_rows(requests, tasks).items()]
+    return [job.cost for job in pack(pubs)]

@@ -27,6 +27,8 @@ from qdiff.devices.ibm._routing import Layout
 from qdiff.devices.ibm._transpile import Transpiled, calibration_key
 from qdiff.engine.gates import Word
 
+_MOST_PRETENDED_OUTCOMES = 256  # beyond these, drawing each row would take most of a dry run
+
 
 class Task(NamedTuple):
     """What the rows of one PUB share: a basis for the Sampler, or the Estimator's quantities."""
@@ -63,11 +65,11 @@ def rows_by_task(
     return {task: np.concatenate(parts, dtype=float) for task, parts in groups.items()}
 
 
-def blank_rows(requests: Sequence[Request]) -> dict[Task, np.ndarray]:
-    """The shapes of the Sampler's `rows_by_task`, in no memory, for their cost alone."""
+def blank_rows(requests: Sequence[Request], tasks: Sequence[list[Task]]) -> dict[Task, np.ndarray]:
+    """The shapes of `rows_by_task`, in no memory, for their cost alone."""
     counts: Counter[Task] = Counter()
-    for request in requests:
-        counts.update(dict.fromkeys(tasks_of(request, use_estimator=False), request.n_rows))
+    for request, own in zip(requests, tasks, strict=True):
+        counts.update(dict.fromkeys(own, request.n_rows))
     return {task: np.broadcast_to(0.0, (n, task.circuit.n_columns)) for task, n in counts.items()}
 
 
@@ -164,10 +166,23 @@ def outcomes(
 
 
 def pretend(request: Request, basis: Basis) -> Outcomes:
-    """Random outcomes for a dry run, in little memory and without the device's seed."""
+    """Random outcomes for a dry run, in little time and memory and without the device's seed."""
     rng, width, shots = np.random.default_rng(0), len(basis.wires), request.shots or 0
-    if 2**width <= shots:
+    if 2**width <= min(shots, _MOST_PRETENDED_OUTCOMES):
         uniform = Distribution(np.broadcast_to(0.5**width, (request.n_rows, 2**width)))
         return uniform.draw(shots, rng, request.quantities.in_order)
     bits = rng.integers(2, size=(shots, width), dtype=np.uint8)
-    return Bits(np.broadcast_to(bits, (request.n_rows, shots, width)))
+    return _SameInEachRow(np.broadcast_to(bits, (request.n_rows, shots, width)))
+
+
+class _SameInEachRow(Bits):
+    """Only the first row is read, where a wide model's gradient has billions of bits."""
+
+    def parities(self, words: Sequence[Sequence[int]]) -> np.ndarray:
+        return Bits(self.bits[:1]).parities(words).repeat(len(self.bits), axis=0)
+
+    def probabilities(self, positions: Sequence[int]) -> np.ndarray:
+        return Bits(self.bits[:1]).probabilities(positions).repeat(len(self.bits), axis=0)
+
+    def counts(self, positions: Sequence[int]) -> list[dict[str, int]]:
+        return [dict(row) for row in Bits(self.bits[:1]).counts(positions) * len(self.bits)]

@@ -1,6 +1,7 @@
 """Estimates, dry runs, and the budget as a cap on the stand-in's bill."""
 
 import math
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -119,6 +120,25 @@ def test_a_dry_run_counts_more_shots_than_memory_could_hold(rotation):
     with dry_run() as cost:
         rotation("fake_manila", 10**6)(np.zeros(20_000))
     assert (cost.jobs, cost.shots) == (2000, 2 * 10**10)
+
+
+def test_a_dry_run_prices_a_wide_gradient_in_little_memory():
+    @qml.qnode(qml.device("qdiff.ibm", backend="fake_guadalupe"), shots=4096)
+    def circuit(angles):
+        qml.AngleEmbedding(angles, range(16))
+        return [qml.expval(qml.Z(wire)) for wire in range(16)]
+
+    def price(n_rows):
+        with dry_run() as cost:
+            qml.grad(lambda x: sum(circuit(x)).sum() ** 2)(qml.numpy.ones((n_rows, 16)))
+        return cost
+
+    price(1)  # transpiles
+    tracemalloc.start()
+    cost, peak = price(200), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert cost.circuits == 200 * 33
+    assert peak < cost.shots  # less than a byte a shot
 
 
 def test_a_dry_run_leaves_the_seed_unused(rotation):
