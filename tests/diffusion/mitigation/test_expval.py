@@ -167,6 +167,42 @@ def test_near_clifford_circuits_stand_in_for_examples_that_are_too_deep(monkeypa
     assert np.all(np.abs(answers).max(axis=0) > 0.5)
 
 
+@pytest.mark.parametrize(
+    ("angle", "n_calls"),
+    [(lambda x: np.sin(x[0]) * x[1], 2), (lambda x: x[0] if x[1] > 0.6 else -x[0], 12)],
+    ids=["arithmetic", "a branch"],
+)
+def test_many_inputs_are_traced_in_one_call_where_that_gives_their_angles(angle, n_calls):
+    calls = []
+
+    def circuit(x):
+        calls.append(x)
+        qml.RX(angle(x), 0), qml.CNOT((0, 1)), qml.RY(0.3, 1)
+        return qml.expval(qml.Z(1))
+
+    (traced,) = trace_rows(circuit, INPUTS[:10]).values()
+    np.testing.assert_allclose(traced.angles, [[angle(x), 0.3] for x in INPUTS[:10]])
+    assert traced.rows == list(range(10)) and len(calls) == n_calls
+
+
+def test_words_that_share_a_gradient_get_the_slopes_that_each_has_alone():
+    def chain(x):
+        for first in 0, 1:
+            for wire in range(10):
+                qml.RY(x + wire, wire)
+            for wire in range(first, 9, 2):
+                qml.CNOT((wire, wire + 1))
+        return [qml.expval(qml.Z(wire)) for wire in range(10)]
+
+    ((circuit, words, _, angles),) = trace_rows(chain, INPUTS[:3, 0]).values()
+    gains = np.array([1.0, 2.0])
+    together = response.Simulator(circuit, words, None).slopes(angles, gains)
+    for k, word in enumerate(words):
+        alone = response.Simulator(circuit, (word,), None).slopes(angles, gains)
+        np.testing.assert_allclose(together.by_rate[:, k], alone.by_rate[:, 0], atol=1e-12)
+        np.testing.assert_allclose(together.totals[:, k], alone.totals[:, 0], atol=1e-12)
+
+
 def test_inputs_with_other_gates_are_fitted_apart():
     def circuit(x):
         for _ in range(int(x[0])):

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 
-from qdiff._arrays import Floats
+from qdiff._arrays import Floats, Integers
 from qdiff.circuits.circuit import Circuit
 from qdiff.diffusion.mitigation.expval.rates import KINDS, lumped, noisy_gates
 from qdiff.diffusion.mitigation.expval.runs import ByGain, Cells, Prior, Runs
@@ -73,12 +73,30 @@ class Simulator:
             np.reshape(part, (n_rows, len(factors), n_words)).swapaxes(1, 2)
             for part in propagation.expectations(rows, is_rate)
         )
-        totals, by_rate = np.empty(values.shape), np.empty((n_rows, n_words, n_rates))
-        for word, picked in enumerate(np.eye(n_words)):
+        totals, by_rate = np.empty(values.shape), np.zeros((n_rows, n_words, n_rates))
+        for group in _groups(propagation, n_angles, n_rates):
+            picked = np.isin(range(n_words), list(group))
             gradient = propagation.gradient(rows, np.tile(picked, (len(rows), 1)), is_rate)
             falls = -gradient[:, n_angles:].reshape(n_rows, len(factors), n_rates)
-            totals[:, word], by_rate[:, word] = falls.sum(axis=-1), falls[:, 0]
+            for word, rates in group.items():
+                totals[:, word] = falls[..., rates].sum(axis=-1)
+                by_rate[:, word, rates] = falls[:, 0, rates]
         return Slopes(values, totals, by_rate, dropped[..., 0])
+
+
+@lru_cache(maxsize=16)
+def _groups(propagation: Propagation, n_angles: int, n_rates: int) -> list[dict[int, Integers]]:
+    """Words with the rates that reach them. No two in a group share one, so one gradient serves."""
+    groups: list[tuple[set[int], dict[int, Integers]]] = []
+    for word, reach in enumerate(propagation.reaches(n_angles + n_rates)):
+        rates = reach.columns[reach.columns >= n_angles] - n_angles
+        home = next((group for group in groups if group[0].isdisjoint(rates.tolist())), None)
+        if home is None:
+            groups.append(home := (set(), {}))
+        taken, members = home
+        taken.update(rates.tolist())
+        members[word] = rates
+    return [members for _, members in groups]
 
 
 simulator_of = lru_cache(maxsize=16)(Simulator)

@@ -12,15 +12,20 @@ from pennylane.measurements import ExpectationMP, MeasurementProcess
 from pennylane.tape import QuantumScript
 
 from qdiff._arrays import Floats, to_numpy
+from qdiff._parallel import blocks
 from qdiff._queuing import unrecorded
 from qdiff.circuits.autodiff import Framework
 from qdiff.circuits.binding import bind
 from qdiff.circuits.circuit import Circuit
 from qdiff.circuits.decomposition import can_bind, decompose
 from qdiff.circuits.operators import PLAIN_GATES
+from qdiff.circuits.tracer import Formula, Graph, TracedArray, numbers_of
 from qdiff.devices import TrajectoryDevice
 from qdiff.diffusion.mitigation.expval.family import family_name
 from qdiff.engine.gates import Word
+
+_FEWEST_ROWS_TO_TRACE = 4
+_REGISTERS_AT_ONCE = 1 << 22
 
 
 class Traced(NamedTuple):
@@ -46,6 +51,8 @@ def trace_rows(function: Callable[..., object], inputs: np.ndarray) -> dict[str,
     if isinstance(function, qml.QNode):
         function = function.func
     make_tape = qml.tape.make_qscript(function)
+    if (traced := _trace_once(make_tape, inputs)) is not None:
+        return {family_name(traced.circuit, traced.words): traced}
     structures: dict[tuple | None, tuple[Circuit, tuple[Word, ...]]] = {}
     groups: dict[str, tuple[Circuit, tuple[Word, ...], dict[int, Floats]]] = {}
     for row, x in enumerate(inputs):
@@ -68,15 +75,50 @@ def trace_rows(function: Callable[..., object], inputs: np.ndarray) -> dict[str,
     }
 
 
+def _trace_once(make_tape: Callable[..., QuantumScript], inputs: np.ndarray) -> Traced | None:
+    """All rows from one call on a stand-in, if the gates are plain and do not depend on the row.
+
+    Whatever is amiss gives None, and is then reported for the row that has it.
+    """
+    if len(inputs) < _FEWEST_ROWS_TO_TRACE or inputs.dtype != float:
+        return None
+    first, graph = make_tape(inputs[0]), Graph(examples=None)
+    if _outline(first) is None:
+        return None
+    try:
+        tape = make_tape(TracedArray.of(graph, graph.input(inputs.shape[1:], is_trainable=False)))
+        numbers = np.array(
+            [numbers_of(op.data[0], graph) for op in tape.operations if op.data], int
+        )
+        is_alike = _shape(tape) == _shape(first) and numbers.ndim == 1
+    except Exception:  # such as a branch on the input
+        return None
+    if graph.failure or not is_alike:
+        return None
+    circuit, words, expected = _trace(first)
+    formula, parts = Formula(graph, [numbers]), []
+    for rows in blocks(len(inputs), max(1, _REGISTERS_AT_ONCE // (1 + formula.size))):
+        table = inputs[rows].reshape(len(inputs[rows]), -1)
+        parts.append(formula.forward_rows([table], len(table))[formula.outputs[0].numbers].T)
+    angles = np.concatenate(parts)
+    if not (np.isfinite(angles).all() and np.allclose(angles[0], expected, rtol=1e-12, atol=1e-12)):
+        return None
+    return Traced(circuit, words, list(range(len(inputs))), angles)
+
+
+def _shape(tape: QuantumScript) -> tuple[tuple, tuple]:
+    gates = tuple((type(op), op.wires.labels) for op in tape.operations)
+    return gates, tuple(map(_word, tape.measurements))
+
+
 def _outline(tape: QuantumScript) -> tuple | None:
     """All that a tape of plain gates is, but for its angles. Any other tape has None."""
-    gates = tuple((type(op), op.wires.labels) for op in tape.operations)
-    is_plain = all(kind in PLAIN_GATES and len(wires) <= 2 for kind, wires in gates)
+    is_plain = all(type(op) in PLAIN_GATES and len(op.wires) <= 2 for op in tape.operations)
     if not is_plain or not all(
         isinstance(angle, Real) for op in tape.operations for angle in op.data
     ):
         return None
-    return gates, tuple(map(_word, tape.measurements))
+    return _shape(tape)
 
 
 @unrecorded()
