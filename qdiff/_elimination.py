@@ -219,9 +219,11 @@ def einsum_terms(terms: list[Term], n_summed: int = 1) -> Term:
         terms = sorted(terms, key=lambda term: max(term[0], default=0), reverse=True)
         while len(terms) > _EINSUM_OPERANDS:
             terms[-_EINSUM_OPERANDS:] = [einsum_terms(terms[-_EINSUM_OPERANDS:], n_summed=0)]
-    scope = sorted({variable for variables, _ in terms for variable in variables})
-    label_of = scope.index
     operands: list = []
     for variables, values in terms:
-        operands += values, [*map(label_of, variables)]
-    return tuple(scope[n_summed:]), np.einsum(*operands, range(n_summed, len(scope)))
+        operands += values, variables
+    scope = kept = tuple(sorted(set().union(*operands[1::2])))
+    if scope and scope[-1] >= EINSUM_LABELS:
+        operands[1::2] = [[*map(scope.index, variables)] for variables in operands[1::2]]
+        kept = tuple(range(len(scope)))
+    return scope[n_summed:], np.einsum(*operands, kept[n_summed:])

@@ -146,9 +146,10 @@ class BayesianNetwork(Storable):
     @property
     def states(self) -> States:
         """The names of each node's states."""
-        if any(node.table is None for node in self.nodes.values()):
+        states = {name: tuple(node.states) for name, node in self.nodes.items()}
+        if not all(states.values()):
             raise ValueError("This network has edges and no tables yet. Call fit(frame) first.")
-        return {name: tuple(node.states) for name, node in self.nodes.items()}
+        return states
 
     @property
     def edges(self) -> list[tuple[Hashable, Hashable]]:

@@ -152,6 +152,8 @@ def _mapping(role: str, given: ByName | None, example: str) -> ByName:
 
 
 def _find_positions(states: States, name: Hashable, seen: Variables) -> list[int]:
+    if isinstance(seen, str | int):  # by far the most common, and the tests below are slow
+        return [find_state(states, name, seen)]
     check_node(states, name)
     is_collection = isinstance(seen, Iterable) and not isinstance(seen, str | bytes | Mapping)
     is_one = getattr(seen, "ndim", 1) == 0 or (isinstance(seen, tuple) and seen in states[name])
