@@ -13,8 +13,7 @@ import torch
 from qdiff.devices import AngleTemplate
 
 jax.config.update("jax_enable_x64", True)
-if not hasattr(jax.core, "is_concrete"):  # PennyLane 0.45 calls it, and JAX 0.11 has dropped it
-    jax.core.is_concrete = jax._src.core.is_concrete
+JAX, TENSORCIRCUIT = "PennyLane + jax.jit", "TensorCircuit-NG + jax.jit"
 
 
 def ring_gates(n_layers, n_wires):
@@ -84,12 +83,16 @@ def z_signs(n_wires):
     return 1.0 - 2 * (np.arange(2**n_wires)[:, None] >> np.arange(n_wires)[::-1] & 1)
 
 
-def tensorcircuit_state(gates, angles, start=None):
+def tensorcircuit():
     import tensorcircuit as tc
 
     tc.set_backend("jax")
     tc.set_dtype("complex128")
-    circuit = tc.Circuit(angles.shape[1], inputs=start)
+    return tc
+
+
+def tensorcircuit_state(gates, angles, start=None):
+    circuit = tensorcircuit().Circuit(angles.shape[1], inputs=start)
     for name, wires, index in gates(*angles.shape[:2]):
         angle = {} if index is None else {"theta": angles[index]}
         getattr(circuit, name.lower())(*wires, **angle)
@@ -106,8 +109,25 @@ def pennylane_state(gates, angles, start):
     return circuit()
 
 
+def squared(amplitudes):
+    return amplitudes.real**2 + amplitudes.imag**2
+
+
 def z_values(state):
-    return (state.real**2 + state.imag**2) @ z_signs(len(state).bit_length() - 1)
+    return squared(state) @ z_signs(len(state).bit_length() - 1)
+
+
+def pennylane_probabilities(gates):
+    @qml.qnode(qml.device("default.qubit"), interface="jax")
+    def circuit(angles):
+        operators(gates, angles)
+        return qml.probs(range(angles.shape[1]))
+
+    return circuit
+
+
+def tensorcircuit_probabilities(gates):
+    return lambda angles: squared(tensorcircuit_state(gates, angles))
 
 
 def tensorcircuit_row(gates, n_wires):
@@ -128,13 +148,11 @@ def scanned_ring(evolve):
 
 
 SCANNED_PEERS = {
-    "PennyLane + jax.jit": scanned_ring(pennylane_state),
-    "TensorCircuit-NG + jax.jit": scanned_ring(tensorcircuit_state),
+    JAX: scanned_ring(pennylane_state),
+    TENSORCIRCUIT: scanned_ring(tensorcircuit_state),
 }
-JAX_PEERS = {
-    "PennyLane + jax.jit": pennylane_jax_row,
-    "TensorCircuit-NG + jax.jit": tensorcircuit_row,
-}
+JAX_PEERS = {JAX: pennylane_jax_row, TENSORCIRCUIT: tensorcircuit_row}
+JAX_PROBABILITIES = {JAX: pennylane_probabilities, TENSORCIRCUIT: tensorcircuit_probabilities}
 
 
 def jax_step(function, *arguments):

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 class Timing:
     """One job done by qdiff and by its peers, in seconds.
 
-    `peers` are the quantum libraries that we race. `references` are shown beside them but not
-    raced: a classical method, or the bare operation that bounds the job.
+    `peers` give the same result, and the lead is over the fastest of them. `references` are only
+    shown: another way of ours, a peer that does other work, or an operation that bounds the job.
     """
 
     job: str
@@ -30,13 +30,22 @@ class Figure:
     value: str
 
 
-def seconds(call: Callable[[], object], *, budget: float = 0.6, warm: bool = True) -> float:
+def timed(call: Callable[..., object], *arguments: object) -> tuple[object, float]:
+    """The result of one call, and its time."""
+    start = time.perf_counter()
+    return call(*arguments), time.perf_counter() - start
+
+
+def seconds(call: Callable[[], object], *, budget: float = 0.3, warm: bool = True) -> float:
     """The median time of `call`, repeated for about `budget` seconds and at least once."""
     if warm:
         call()
     times: list[float] = []
     while sum(times) < budget:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+        times.append(timed(call)[1])
     return statistics.median(times)
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,000 rows"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,20 +1,22 @@
-"""Mean infidelity of held-out states, before and after `StateDenoiser` with its defaults.
+"""`StateDenoiser` with its defaults, fitted to 4,000 clean states. Each figure is the mean
+infidelity of held-out states, before → after, so lower is better. The first table has what that
+costs.
 
-Each model is fitted to 4,000 clean states. The noise has rates 0.02 on X and Y, 0.05 on Z and 0.05
-damping, for a time of 1. The four-qubit family evolves under H = ½ΣX + ΣZZ on a chain. Plain
-regression is the same network on the same features, trained as long on the squared error of the
-correction. We know of no other library that does this job, so regression is the only reference.
+The noise acts for a time of 1, with rates of 0.02 on X and Y, 0.05 on Z and 0.05 for damping. The
+four-qubit family also evolves under H = ½ΣX + ΣZZ on a chain. *Unraveling* and *Ornstein–Uhlenbeck*
+are the two forward processes. *Plain regression* is the same network on the same features, trained
+for as long to predict the correction directly. We know of no other library for this job, so
+regression is the only reference. *Zeroed score* switches the network off.
 """
 
 import copy
-import time
 import warnings
 
 import numpy as np
 import pennylane as qml
 import torch
 
-from benchmarks.harness import Figure, Timing, seconds
+from benchmarks.harness import Figure, Timing, counted, seconds, timed
 from qdiff import Noise, StateDenoiser, Unraveling, unravel
 from qdiff.diffusion import ScoreNetwork, UnravelingProcess, infidelity, make_ghz_states
 from qdiff.diffusion.denoising.reversal import ConditionalReversal
@@ -66,11 +68,6 @@ def regression(clean, hamiltonian):
     return transform
 
 
-def timed(call, *arguments):
-    start = time.perf_counter()
-    return call(*arguments), time.perf_counter() - start
-
-
 def case(name, family, n_wires, hamiltonian, rows):
     rng = np.random.default_rng(2024)
     train, test = family(TRAIN, n_wires, rng), family(rows, n_wires, rng)
@@ -109,7 +106,7 @@ def case(name, family, n_wires, hamiltonian, rows):
     yield Timing(f"{name}: fit", "estimator", fit_time, references={"plain regression": plain_time})
     for count in 1, 1000:
         yield Timing(
-            f"{name}: transform {count:,} row{'s' * (count > 1)}",
+            f"{name}: transform {counted(count, 'row')}",
             "estimator",
             seconds(lambda count=count: physical.transform(noisy[:count]), warm=False),
             references={"plain regression": seconds(lambda count=count: plain(noisy[:count]))},

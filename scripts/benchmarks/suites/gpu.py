@@ -1,5 +1,6 @@
-"""Steps of 8 layers of RY, RZ and a CZ ring with Z on every wire, and other jobs, on CUDA tensors
-in complex128. Without a GPU this suite is skipped."""
+"""Jobs on CUDA tensors. A step is the gradient of 8 layers of RY, RZ and a CZ ring, with ⟨Z⟩
+measured on every wire. Without a GPU this suite is skipped.
+"""
 
 import os
 

@@ -1,11 +1,11 @@
-"""Small circuits through `qdiff.jit`, and QNodes under JAX and with second derivatives.
+"""Circuits so small that Python's share of a call decides, QNodes inside JAX, and second
+derivatives.
 
-A first call is the trace and one gradient, in a process that has run another circuit; JAX's is its
-trace and compilation. Training steps are the gradient of a squared error on three layers, each an
-embedding and a `StronglyEntanglingLayers`. The physics-informed loss is that of u' + u = 0.
+A *first gradient* is of a circuit that the process has not seen, so ours includes the trace. Its
+peers are the devices that compile nothing, and JAX's compilation is only shown. The training steps
+have three layers, each an embedding and a `StronglyEntanglingLayers`. The physics-informed loss is
+that of the equation u′ + u = 0, so its gradient holds a second derivative.
 """
-
-import time
 
 import jax
 import numpy as np
@@ -13,14 +13,14 @@ import pennylane as qml
 import torch
 
 from benchmarks import ansatz
-from benchmarks.harness import Timing
-from benchmarks.race import race
+from benchmarks.ansatz import JAX
+from benchmarks.harness import Timing, timed
+from benchmarks.race import check_same, race
 from benchmarks.suites.qnodes import entangling, lean_step, qaoa
 from qdiff import jit
 from qdiff.devices.jit import map_rows
 from qdiff.variational import Reuploading
 
-JAX = "PennyLane + jax.jit"
 LAYERS = 3
 
 
@@ -54,11 +54,11 @@ def ising_chain(n_wires, rng):
 
 
 SMALL = [
-    ("Ising chain, computed angles", ising_chain, 2),
-    ("Hydrogen's VQE", hydrogen, 4),
+    ("Ising chain with arctan features", ising_chain, 2),
+    ("VQE of H₂", hydrogen, 4),
     ("StronglyEntanglingLayers", entangling, 4),
     ("QAOA", qaoa, 6),
-    ("Ising chain, computed angles", ising_chain, 10),
+    ("Ising chain with arctan features", ising_chain, 10),
 ]
 
 
@@ -66,10 +66,8 @@ def on(device, function, **options):
     return qml.QNode(function, qml.device(device), **options)
 
 
-def first_call(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+def by_autograd(device, function, weights, x):
+    return lambda: qml.grad(on(device, function), 0)(weights, x)
 
 
 def small(name, make, n_wires):
@@ -78,9 +76,13 @@ def small(name, make, n_wires):
     weights, x = rng.normal(size=shape), rng.normal(size=n_features)
     ours = lean_step(jit(on("qdiff.batch", function)), weights, x)
     theirs = ansatz.jax_step(jax.grad(on("default.qubit", function)), weights, x)
-    times = first_call(ours), {JAX: first_call(theirs)}
-    yield race(f"{name}, gradient, {n_wires} qubits", "jit", ours, {JAX: theirs})
-    yield Timing("Its first call", "jit", *times)
+    job, uncompiled = f"{name}, {n_wires} qubits", {}
+    (gradient, our_time), (_, compiling) = timed(ours), timed(theirs)
+    for device in "lightning.qubit", "default.qubit":
+        result, uncompiled[device] = timed(by_autograd(device, function, weights, x))
+        check_same(result, gradient, device)
+    yield race(f"{job}: gradient", "jit", ours, {JAX: theirs})
+    yield Timing(f"{job}: first gradient", "jit", our_time, uncompiled, {JAX: compiling})
 
 
 def model(weights, x):
@@ -102,7 +104,9 @@ def jax_training(n_wires, n_rows):
     ours, theirs = on("qdiff.batch", model), on("default.qubit", model)
     peers = {JAX: step(theirs), f"{JAX} and vmap": step(jax.vmap(theirs, (None, 0)))}
     job = f"Training step under jax.jit, {n_wires} qubits, {n_rows} rows"
-    return race(job, "JAX", step(ours), peers, references={"with qdiff.jit": step(jit(ours))})
+    return race(
+        job, "QNode, JAX", step(ours), peers, references={"with qdiff.jit": step(jit(ours))}
+    )
 
 
 def physics_informed(n_wires, n_points):
@@ -124,11 +128,24 @@ def physics_informed(n_wires, n_points):
         on("default.qubit", model),
     )
     fast = jit(ours)
+
+    def jax_loss(weights, points):
+        def u(points):
+            return theirs(weights, points[:, None] * np.ones(n_wires))
+
+        values, slopes = jax.jvp(u, [points], [np.ones(n_points)])
+        return ((slopes + values) ** 2).mean()
+
+    arrays = weights.numpy(force=True), points.numpy(force=True)
+    peers = {
+        JAX: ansatz.jax_step(jax.grad(jax_loss), *arrays),
+        "default.qubit": lambda: step(theirs),
+    }
     return race(
         f"Physics-informed step, {n_wires} qubits, {n_points} points",
-        "torch",
+        "QNode, torch",
         lambda: step(ours),
-        {"default.qubit, backprop": lambda: step(theirs)},
+        peers,
         references={
             "with qdiff.jit": lambda: step(fast),
             "by parameter shift": lambda: step(shifted),
@@ -153,7 +170,7 @@ def gate_by_gate(n_wires, n_rows):
 
         return gradient
 
-    job = f"The models' circuit written gate by gate, {n_wires} qubits, {n_rows} rows"
+    job = f"The estimators' circuit written gate by gate, {n_wires} qubits, {n_rows} rows: gradient"
     references = {"as a template": step(Reuploading)}
     return race(job, "jit", step(Reuploading.compute_decomposition), {}, references=references)
 

@@ -1,36 +1,49 @@
-"""Gram matrices and alignment, with the covariant map on a chain unless another is named.
+"""`FidelityKernel` and `QuantumSVC`, with the covariant map on a chain unless another is named.
 
-The PennyLane peer is written by hand: one broadcast QNode on `default.qubit` for all states, then
-one matrix product. Qiskit's is `FidelityStatevectorKernel`. With shots, all three draw binomial
-counts from exact fidelities, and all but Qiskit repair the matrix. Rows that name overlap circuits
-run one for each pair, in Qiskit by `FidelityQuantumKernel`. Sampled entries must agree within
-what their shots allow. Accuracies are on held-out rows.
+The PennyLane peers are written by hand: one QNode on `default.qubit` for all rows' states, and then
+a matrix product, in NumPy, in torch, or compiled by `jax.jit`. Qiskit's peer is
+`FidelityStatevectorKernel`. For the covariant map on many qubits qdiff makes no states: it
+contracts a tensor network on the map's graph, which gives the same matrix.
+
+With shots, every side takes the same short cut: one binomial draw from each exact fidelity. All but
+Qiskit then repair the matrix, so that it has no negative eigenvalue. *Overlap circuits* are the
+slow way to those numbers that a processor must take, a circuit for each pair of rows, so they claim
+no lead. Nor does alignment, where the peer has another optimiser.
+
+Alignment first tries 8 evenly spaced values of θ, and then descends from the best. The data's
+optimum is π/2, and we start where it lies midway between two of those values, as far from both as
+it can. Accuracies are on held-out rows.
 """
 
-import time
 import tracemalloc
-from itertools import pairwise
+from functools import partial
+from itertools import combinations, pairwise
 
+import jax
 import numpy as np
 import pennylane as qml
 import torch
 from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
+from qiskit.primitives import StatevectorSampler
 from qiskit_machine_learning.kernels import FidelityQuantumKernel, FidelityStatevectorKernel
+from qiskit_machine_learning.state_fidelities import ComputeUncompute
 from scipy.linalg.blas import zherk
-from scipy.stats import norm
 from sklearn import datasets
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from benchmarks.harness import Figure, Timing, seconds
-from benchmarks.race import race
+from benchmarks.ansatz import JAX, jax_step
+from benchmarks.harness import Figure, Timing, seconds, timed
+from benchmarks.race import best_seconds, check_same, race
+from benchmarks.shot_noise import ShotNoise
 from qdiff import CovariantMap, FeatureMap, FidelityKernel, QuantumSVC, ZZMap
 from qdiff.datasets import make_cosets
 
 THETA = 1.0
+FAR_START = np.pi / 16  # the 8 starts are π/8 apart, and this puts π/2 midway between two
 
 
 def chain(n_wires):
@@ -73,29 +86,31 @@ def by_hand(function, *arguments):
     return abs(states @ states.conj().T) ** 2
 
 
-def once(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
+def on_jax(function, X, *shared):
+    """`by_hand` for JAX, with the rows mapped and the product in real numbers, which is quicker."""
+    states = jax.vmap(lambda x: states_of(function, x, *shared))(X)
+    real, imaginary = states.real, states.imag
+    cross = imaginary @ real.T
+    return (real @ real.T + imaginary @ imaginary.T) ** 2 + (cross - cross.T) ** 2
+
+
+def pennylane_peers(function, X):
+    return {"PennyLane": partial(by_hand, function, X), JAX: jax_step(partial(on_jax, function), X)}
 
 
 def exact_matrices():
     for n_wires, rows in ((4, 20), (7, 200), (14, 100), (10, 2000)):
         X = make_cosets(chain(n_wires), rows, random_state=0)[0]
         kernel = FidelityKernel(CovariantMap(chain(n_wires), THETA))
-        qiskit = FidelityStatevectorKernel(feature_map=qiskit_covariant(n_wires))
-        references = {}
-        if rows == 2000:
-            states = states_of(covariant, X).T
-            references["the bare Hermitian product"] = lambda s=states: zherk(1, s, trans=2)
-        row = race(
-            f"Gram matrix, {n_wires} qubits, {rows:,} rows",
-            "kernel",
-            lambda kernel=kernel, X=X: kernel(X),
-            {"PennyLane": lambda X=X: by_hand(covariant, X)},
-            references=references,
-        )
-        theirs, row.peers["Qiskit"] = once(lambda qiskit=qiskit, X=X: qiskit.evaluate(X))
-        np.testing.assert_allclose(theirs, kernel(X), atol=1e-9)
+        job = f"Gram matrix, {n_wires} qubits, {rows:,} rows"
+        row = race(job, "kernel", partial(kernel, X), pennylane_peers(covariant, X))
+        if rows < 2000:  # where it takes half a minute
+            qiskit = FidelityStatevectorKernel(feature_map=qiskit_covariant(n_wires))
+            theirs, row.peers["Qiskit"] = timed(qiskit.evaluate, X)
+            check_same(theirs, kernel(X), "Qiskit")
+        else:
+            product = partial(zherk, 1, states_of(covariant, X).T, trans=2)
+            row.references["the bare product of the states"] = seconds(product)
         yield row
 
 
@@ -103,57 +118,67 @@ def other_maps():
     def own(x):
         qml.IQPEmbedding(x, range(8), n_repeats=2)
 
+    def zz(x):
+        for _ in range(2):
+            for wire in range(8):
+                qml.H(wire), qml.RZ(2 * x[..., wire], wire)
+            for a, b in combinations(range(8), 2):
+                qml.IsingZZ(2 * (np.pi - x[..., a]) * (np.pi - x[..., b]), [a, b])
+
     X = np.random.default_rng(0).normal(size=(500, 8))
     for name, feature_map, function in (
-        ("ZZ map", ZZMap(), ZZMap()),
-        ("own function", FeatureMap(own), own),
+        ("ZZ map", ZZMap(), zz),
+        ("a user's own map", FeatureMap(own), own),
     ):
-        yield race(
-            f"Gram matrix, {name}, 8 qubits, 500 rows",
-            "kernel",
-            lambda feature_map=feature_map: FidelityKernel(feature_map)(X),
-            {"PennyLane": lambda function=function: by_hand(function, X)},
-        )
-
-
-def shot_tolerance(exact, shots):
-    """What the largest gap between two samplings of ``exact`` passes once in 1,000 runs."""
-    return norm.isf(1e-3 / 2 / exact.size) * np.sqrt(2 * (exact * (1 - exact)).max() / shots)
-
-
-def check_shot_noise(sampled, exact, shots):
-    """The squared errors must sum to the binomial variances, within five standard deviations."""
-    variances = exact * (1 - exact) / shots
-    spread = np.sqrt((2 * variances**2 + variances / shots**2).sum())
-    np.testing.assert_allclose(((sampled - exact) ** 2).sum(), variances.sum(), atol=5 * spread)
+        ours, peers = partial(FidelityKernel(feature_map), X), pennylane_peers(function, X)
+        yield race(f"Gram matrix, {name}, 8 qubits, 500 rows", "kernel", ours, peers)
 
 
 def with_shots(shots=1024):
+    """The draws are checked before their repair, which moves them."""
     rng, feature_map = np.random.default_rng(0), CovariantMap(chain(7), THETA)
     X = make_cosets(chain(7), 200, random_state=0)[0]
+    pairs, peers = np.triu_indices(len(X), 1), pennylane_peers(covariant, X)
 
-    def drawn():
-        upper = rng.binomial(shots, np.triu(by_hand(covariant, X), 1).clip(0, 1)) / shots
-        values, vectors = np.linalg.eigh(upper + upper.T + np.eye(len(X)))
+    def drawn(exact):
+        upper = np.zeros((len(X), len(X)))
+        upper[pairs] = rng.binomial(shots, np.asarray(exact())[pairs].clip(0, 1)) / shots
+        return upper + upper.T + np.eye(len(X))
+
+    def repaired(exact):
+        values, vectors = np.linalg.eigh(drawn(exact))
         return vectors * values.clip(0) @ vectors.T
 
     qiskit = FidelityStatevectorKernel(
         feature_map=qiskit_covariant(7), shots=shots, enforce_psd=False
     )
+    theirs, qiskit_time = timed(qiskit.evaluate, X)
     sampled = FidelityKernel(feature_map, shots=shots, repair=False)(X)
-    exact, pairs = by_hand(covariant, X), np.triu_indices(len(X), 1)
-    row = race(
-        "Gram matrix, 7 qubits, 200 rows, 1,024 shots",
+    noise = ShotNoise.of_probabilities(by_hand(covariant, X)[pairs], shots)
+    matrices = {name: drawn(exact) for name, exact in peers.items()}
+    for name, matrix in (matrices | {"qdiff": sampled, "Qiskit": theirs}).items():
+        noise.check(lambda matrix=matrix: matrix[pairs], name)
+    times = {name: best_seconds(name, partial(repaired, exact)) for name, exact in peers.items()}
+    yield Timing(
+        f"Gram matrix, 7 qubits, 200 rows, {shots:,} shots",
         "kernel",
-        lambda: FidelityKernel(feature_map, shots=shots)(X),
-        {"PennyLane": drawn},
-        tolerance=shot_tolerance(exact[pairs], shots),
-        references={"the repair's eigendecomposition": lambda: np.linalg.eigh(sampled)},
+        seconds(partial(FidelityKernel(feature_map, shots=shots), X)),
+        times | {"Qiskit": qiskit_time},
+        {"the repair's eigendecomposition alone": seconds(partial(np.linalg.eigh, sampled))},
     )
-    theirs, row.peers["Qiskit"] = once(lambda: qiskit.evaluate(X))
-    for matrix in theirs, sampled:
-        check_shot_noise(matrix[pairs], exact[pairs], shots)
-    yield row
+
+
+def overlap_circuits(shots=1024):
+    X, pairs = make_cosets(chain(7), 20, random_state=0)[0], np.triu_indices(20, 1)
+    ours = FidelityKernel(
+        CovariantMap(chain(7), THETA), shots=shots, method="overlap", repair=False
+    )
+    fidelity = ComputeUncompute(
+        StatevectorSampler(default_shots=shots, seed=np.random.default_rng(0))
+    )
+    qiskit = FidelityQuantumKernel(
+        feature_map=qiskit_covariant(7), fidelity=fidelity, enforce_psd=False
+    )
 
     @qml.qnode(qml.device("default.qubit"), shots=shots)
     def overlaps(left, right):
@@ -161,17 +186,17 @@ def with_shots(shots=1024):
         qml.adjoint(covariant)(right)
         return qml.probs()
 
-    pairs, qiskit = np.triu_indices(20, 1), FidelityQuantumKernel(feature_map=qiskit_covariant(7))
-    row = race(
-        "Overlap circuits, 7 qubits, 20 rows, 1,024 shots",
+    yield race(
+        f"Gram matrix by overlap circuits, 7 qubits, 20 rows, {shots:,} shots",
         "kernel",
-        lambda: FidelityKernel(feature_map, shots=shots, method="overlap")(X[:20])[pairs],
-        {"PennyLane": lambda: overlaps(X[pairs[0]], X[pairs[1]])[:, 0]},
-        tolerance=shot_tolerance(exact[pairs], shots),
+        lambda: ours(X)[pairs],
+        {},
+        references={
+            "PennyLane": lambda: overlaps(X[pairs[0]], X[pairs[1]])[:, 0],
+            "Qiskit's FidelityQuantumKernel": lambda: qiskit.evaluate(X)[pairs],
+        },
+        noise=ShotNoise.of_probabilities(by_hand(covariant, X)[pairs], shots),
     )
-    theirs, row.peers["Qiskit"] = once(lambda: qiskit.evaluate(X[:20]))
-    np.testing.assert_allclose(theirs, exact[:20, :20], atol=shot_tolerance(exact[pairs], shots))
-    yield row
 
 
 def gradients():
@@ -183,19 +208,26 @@ def gradients():
         def step(gram, theta=theta):
             return lambda: torch.autograd.grad(gram(theta).mean(), theta)[0]
 
+        # With one parameter, forward mode is JAX's quicker one.
+        slope = jax.jacfwd(lambda theta, X: on_jax(covariant, X, theta).mean())
         yield race(
             f"Gram matrix and its gradient, {n_wires} qubits, {rows} rows",
-            "torch",
+            "kernel, torch",
             step(lambda theta, kernel=kernel, X=X: kernel(X, theta=theta)),
-            {"PennyLane": step(lambda theta, X=X: by_hand(covariant, X, theta))},
+            {
+                "PennyLane": step(partial(by_hand, covariant, X)),
+                JAX: jax_step(slope, THETA, X.numpy()),
+            },
         )
 
 
 def alignment():
     X, y = make_cosets(chain(7), 120, random_state=0)
+    feature_map = CovariantMap(chain(7), FAR_START)
 
     def adam_by_hand(steps=15):
-        rows, theta = torch.tensor(X[:20]), torch.tensor(0.1, dtype=torch.float64).requires_grad_()
+        rows = torch.tensor(X[:20])
+        theta = torch.tensor(FAR_START, dtype=torch.float64, requires_grad=True)
         optimizer = torch.optim.Adam([theta], lr=0.15)
         for _ in range(steps):
             gram = by_hand(covariant, rows, theta)
@@ -208,13 +240,13 @@ def alignment():
         return SVC(kernel="precomputed").fit(gram[:20, :20], y[:20]).predict(gram[20:, :20])
 
     yield race(
-        "Alignment from θ = 0.1 and prediction, 7 qubits, 20 rows",
+        "Alignment and prediction, 7 qubits, 20 rows",
         "estimator",
-        lambda: QuantumSVC(CovariantMap(chain(7))).fit(X[:20], y[:20]).predict(X[20:]),
-        {"PennyLane": adam_by_hand},
-        note="the peer takes 15 steps of Adam",
+        lambda: QuantumSVC(feature_map).fit(X[:20], y[:20]).predict(X[20:]),
+        {},
+        references={"15 steps of Adam on PennyLane": adam_by_hand},
     )
-    model = QuantumSVC(CovariantMap(chain(7)), shots=4096, backend="qdiff.batch", random_state=0)
+    model = QuantumSVC(feature_map, shots=4096, backend="qdiff.batch", random_state=0)
     job = "Alignment by SPSA on overlap circuits, 7 qubits, 20 rows, 4,096 shots"
     elapsed = seconds(lambda: model.fit(X[:20], y[:20]))
     yield Timing(job, "estimator", elapsed, note=f"accuracy {model.score(X[20:], y[20:]):.0%}")
@@ -222,39 +254,39 @@ def alignment():
 
 def wide_graphs():
     for backend in ("fake_mumbai", "fake_fez"):
-        feature_map = CovariantMap.from_backend(backend, theta=0.1)
+        feature_map = CovariantMap.from_backend(backend, theta=FAR_START)
         X, y = make_cosets(feature_map.edges, 140, random_state=0)
         size = f"{X.shape[1] // 2} qubits on a heavy-hex graph"
-        elapsed = seconds(lambda m=feature_map, X=X[:100]: FidelityKernel(m)(X))
+        elapsed = seconds(partial(FidelityKernel(feature_map), X[:100]))
         yield Timing(f"Gram matrix, {size}, 100 rows", "kernel", elapsed)
-        model = QuantumSVC(feature_map)
-        elapsed = once(lambda model=model, X=X[:40], y=y[:40]: model.fit(X, y))[1]
-        job = f"Alignment from θ = 0.1, {size}, 40 rows"
-        note = f"ends at θ = {model.theta_:.2f}, accuracy {model.score(X[40:], y[40:]):.0%}"
-        yield Timing(job, "estimator", elapsed, note=note)
+        model, elapsed = timed(QuantumSVC(feature_map).fit, X[:40], y[:40])
+        alone = QuantumSVC(feature_map, n_starts=1).fit(X[:40], y[:40])
+        note, other = (
+            f"θ = {fit.theta_:.2f}, accuracy {fit.score(X[40:], y[40:]):.0%}"
+            for fit in (model, alone)
+        )
+        note = f"ends at {note}; from θ = {FAR_START:.2f} alone, at {other}"
+        yield Timing(f"Alignment, {size}, 40 rows", "estimator", elapsed, note=note)
 
 
 def tables():
     for name in ("iris", "wine", "breast_cancer"):
         X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
         models = QuantumSVC(random_state=0), make_pipeline(StandardScaler(), SVC())
-        (ours, elapsed), (rbf, rbf_time) = (
-            once(lambda model=model, X=X, y=y: cross_val_score(model, X, y).mean())
-            for model in models
-        )
+        (ours, elapsed), (rbf, rbf_time) = (timed(cross_val_score, model, X, y) for model in models)
         job = f"Default QuantumSVC, 5-fold cross-validation on {name.replace('_', ' ')}"
-        note = f"accuracy {ours:.3f}, RBF {rbf:.3f}"
+        note = f"accuracy {ours.mean():.3f}, RBF {rbf.mean():.3f}"
         yield Timing(job, "estimator", elapsed, references={"RBF SVC": rbf_time}, note=note)
 
 
 def memory():
-    X = make_cosets(chain(10), 20_000, random_state=0)[0]
+    X = make_cosets(chain(10), 10_000, random_state=0)[0]
     tracemalloc.start()
-    gram, elapsed = once(lambda: FidelityKernel(CovariantMap(chain(10), THETA))(X))
+    gram, elapsed = timed(FidelityKernel(CovariantMap(chain(10), THETA)), X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    yield Timing("Gram matrix, 10 qubits, 20,000 rows", "kernel", elapsed)
-    yield Figure("Peak memory allocated for 20,000 rows", f"{peak / gram.nbytes:.2f} × the matrix")
+    yield Timing("Gram matrix, 10 qubits, 10,000 rows", "kernel", elapsed)
+    yield Figure("Peak memory allocated for 10,000 rows", f"{peak / gram.nbytes:.2f} × the matrix")
 
 
 def run():
@@ -262,6 +294,7 @@ def run():
         exact_matrices,
         other_maps,
         with_shots,
+        overlap_circuits,
         gradients,
         alignment,
         wide_graphs,

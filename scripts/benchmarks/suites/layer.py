@@ -1,25 +1,40 @@
-"""One loss-and-gradient step of `ReuploadingLayer`: 4 layers, 256 rows, a feature for each qubit.
-JAX peers run the same circuit under `jit` and `vmap`, warm; their compilation is not counted."""
+"""One training step of the torch layer `ReuploadingLayer`: a loss and its gradient, with 4 layers,
+256 rows and a feature for each qubit.
+
+Without shots, parameter shift and backpropagation give the same gradient. So our shift step races
+JAX's backpropagation, and JAX's own parameter shift is only shown. With shots, the peers compute
+all shifted circuits in one compiled call, and draw each one's shots with NumPy's `multinomial`.
+
+Three short cuts make our shifts cheap, and none changes a result. The state before a shifted gate
+is computed once for all later shifts. The state after a gate's second shift is a linear
+combination of the unshifted state and the first shift's, so it takes no gates. And gates that
+cannot change the result, such as a last `RZ`, are not shifted; the peers get this one too. A
+processor has only the last of these. Shots are one multinomial draw for each circuit.
+
+At 10 qubits the layer's default backend finds [Pauli propagation](pauli.md#what-auto-chooses)
+cheaper for so shallow a circuit. The last row holds a state vector, as the peers do.
+"""
 
 import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pennylane as qml
 import torch
-from threadpoolctl import threadpool_limits
 
 from benchmarks import ansatz
-from benchmarks.harness import Figure, seconds
+from benchmarks.harness import Figure
 from benchmarks.race import race
+from benchmarks.shift_peers import by_weight, shift_peers, uploaded
+from benchmarks.shot_noise import ShotNoise
 from qdiff import ReuploadingLayer
 
-N_LAYERS, N_ROWS = 4, 256
-LIGHTNING_ROWS = 2
+N_LAYERS, N_ROWS, SHOTS = 4, 256, 1000
 GATES = ansatz.reuploading_gates
 
 PEAK_MEMORY = """
@@ -50,51 +65,65 @@ def layer_step(x, method, **options):
     return layer, lambda: torch.autograd.grad(ansatz.loss(layer(x)), parameters)[0]
 
 
-def jax_layer_step(layer, x, gradient_in_angles):
-    """The same step in JAX, given the loss's gradient in the angles."""
-
-    def upload(weight, bias, phase):
-        turns = jnp.einsum("rf,lwf->rlw", x.numpy(), weight) + bias
-        return jnp.stack([turns, jnp.broadcast_to(phase, turns.shape)], -1)
-
-    def gradients(*parameters):
-        angles, pull = jax.vjp(upload, *parameters)
-        return pull(gradient_in_angles(angles))
-
-    step = ansatz.jax_step(gradients, *(p.numpy(force=True) for p in layer.parameters()))
-    return lambda: step()[0]
+def weights_of(layer):
+    return [parameter.numpy(force=True) for parameter in layer.parameters()]
 
 
-def by_autodiff(row):
-    return jax.grad(lambda angles: ansatz.loss(jax.vmap(row)(angles)))
+def by_backpropagation(layer, x):
+    def step(row):
+        def loss(weights):
+            return ansatz.loss(jax.vmap(row)(uploaded(x.numpy(), *weights, xp=jnp)))
+
+        gradients = ansatz.jax_step(jax.grad(loss), weights_of(layer))
+        return lambda: gradients()[0]
+
+    return {name: step(make(GATES, layer.n_qubits)) for name, make in ansatz.JAX_PEERS.items()}
 
 
-def by_stacked_shifts(row):
-    def gradient(angles):
-        weights = jax.grad(ansatz.loss)(jax.vmap(row)(angles))
-        units = jnp.eye(angles[0].size).reshape(-1, *angles.shape[1:]) * np.pi / 2
-        stacked = angles[:, None, None] + jnp.stack([units, -units])
-        values = jax.vmap(row)(stacked.reshape(-1, *angles.shape[1:]))
-        plus, minus = values.reshape(len(angles), 2, len(units), -1).swapaxes(0, 1)
-        return jnp.einsum("rsw,rw->rs", (plus - minus) / 2, weights).reshape(angles.shape)
-
-    return gradient
+def by_shifts(peer, x, weights, shots):
+    values, pullback = peer.run(uploaded(x, *weights), shots)
+    cotangents = np.broadcast_to(2 * values.sum(-1, keepdims=True) / len(x), values.shape)
+    return by_weight(x, pullback(cotangents))
 
 
-def jax_peers(layer, x, differentiate):
-    return {
-        name: jax_layer_step(layer, x, differentiate(make(GATES, layer.n_qubits)))
-        for name, make in ansatz.JAX_PEERS.items()
+def adjoint_and_shift(n_qubits):
+    x = features(n_qubits)
+    layer, adjoint = layer_step(x, "adjoint")
+    backpropagation = by_backpropagation(layer, x)
+    yield race(f"Step by adjoint, {n_qubits} qubits", "torch layer", adjoint, backpropagation)
+    if n_qubits != 6:
+        return
+
+    peers, rows, weights = shift_peers(N_LAYERS, n_qubits), x.numpy(), weights_of(layer)
+
+    def stacked(shots, suffix):
+        steps = {name: partial(by_shifts, peers[name], rows, weights, shots) for name in peers}
+        return {name + suffix: step for name, step in steps.items()}
+
+    job = f"Step by parameter shift, {n_qubits} qubits"
+    exact = layer_step(x, "parameter-shift")[1]
+    references = stacked(None, " by parameter shift")
+    yield race(f"{job}, no shots", "torch layer", exact, backpropagation, references=references)
+
+    sums = layer(x).sum(-1).numpy(force=True)
+    by_angle = peers[ansatz.JAX].variance(uploaded(rows, *weights), np.ones(n_qubits), sums, SHOTS)
+    noise = ShotNoise(adjoint().numpy(), by_weight(rows**2, by_angle) * (2 / N_ROWS) ** 2, SHOTS)
+    sampled = layer_step(x, "parameter-shift", shots=SHOTS)[1]
+    yield race(f"{job}, {SHOTS:,} shots", "torch layer", sampled, stacked(SHOTS, ""), noise=noise)
+
+
+def gate_by_gate(n_qubits):
+    x = features(n_qubits)
+    angles = layer_step(x, "adjoint")[0].angles(x).detach()
+    ours = ansatz.qnode(GATES, qml.device("qdiff.batch"), diff_method="adjoint")
+    theirs = ansatz.qnode(GATES, qml.device("default.qubit"), diff_method="backprop")
+    row = ansatz.tensorcircuit_row(GATES, n_qubits)
+    peers = {
+        ansatz.TENSORCIRCUIT: ansatz.jax_gradient_step(row, angles.numpy()),
+        "default.qubit": ansatz.torch_step(theirs, angles),
     }
-
-
-def on_lightning(x, **options):
-    """Its time grows by the row, so a few rows are timed and scaled up."""
-    _, step = layer_step(
-        x[:LIGHTNING_ROWS], "parameter-shift", backend="lightning.qubit", **options
-    )
-    with threadpool_limits(1):  # its best setting at this size
-        return seconds(step) * N_ROWS / LIGHTNING_ROWS
+    job = f"Step by adjoint, the circuit written gate by gate, {n_qubits} qubits"
+    return race(job, "QNode, torch", ansatz.torch_step(ours, angles), peers)
 
 
 def in_new_process(program, **environment):
@@ -109,43 +138,8 @@ def in_new_process(program, **environment):
 
 def run():
     for n_qubits in (4, 6, 10):
-        x = features(n_qubits)
-        layer, step = layer_step(x, "adjoint")
-        yield race(
-            f"Layer step, adjoint, {n_qubits} qubits",
-            "torch",
-            step,
-            jax_peers(layer, x, by_autodiff),
-        )
-
-    x = features(6)
-    layer, step = layer_step(x, "parameter-shift")
-    peers = jax_peers(layer, x, by_stacked_shifts)
-    yield race(
-        "Layer step, parameter shift, 6 qubits",
-        "torch",
-        step,
-        peers,
-        note="peers stack the same shifts as rows",
-    )
-    for shots in (None, 1000):
-        _, step = layer_step(x, "parameter-shift", shots=shots)
-        job = f"Layer step, parameter shift, 6 qubits, {shots or 'no'} shots"
-        timing = race(job, "torch", step, {}, note=f"peer scaled up from {LIGHTNING_ROWS} rows")
-        timing.peers["lightning.qubit"] = on_lightning(x, shots=shots)
-        yield timing
-
-    x = features(10)
-    angles = layer_step(x, "adjoint")[0].angles(x)
-    ours = ansatz.qnode(GATES, qml.device("qdiff.batch"), diff_method="adjoint")
-    theirs = ansatz.qnode(GATES, qml.device("default.qubit"), diff_method="backprop")
-    peers = {"default.qubit backprop": ansatz.torch_step(theirs, angles)}
-    yield race(
-        "The same circuit gate by gate, adjoint, 10 qubits",
-        "QNode",
-        ansatz.torch_step(ours, angles),
-        peers,
-    )
+        yield from adjoint_and_shift(n_qubits)
+    yield gate_by_gate(10)
 
     for method in ("adjoint", "parameter-shift"):
         peak = in_new_process(PEAK_MEMORY.format(method=method))

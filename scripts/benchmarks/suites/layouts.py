@@ -1,11 +1,16 @@
-"""Models and kernels on the best qubits of IBM's fakes, and circuits whose idle qubits decay.
-Aer runs the transpiled circuit after Qiskit has scheduled it, under the noise of the qubits in use.
-Its matrix-product state has its qubits in spectral order, and applies each shot's relaxation
-exactly, where qdiff's sweep has it twirled.
+"""Models and kernels on the best qubits of IBM's large fake backends. These too are times of local
+simulation.
+
+The regressor has 3 layers and learns scikit-learn's Friedman 1. Aer runs the transpiled circuit
+after Qiskit has scheduled it, under the noise of the qubits in use. Its density matrices are the
+same result as ours. Its matrix-product state is not, so it is shown and not raced: it applies each
+shot's relaxation exactly, where our samples by [qubit reuse](layouts.md#what-a-fake-simulates) have
+its Pauli twirl, and our expectations have no single shots at all.
 """
 
-import time
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import networkx as nx
 import numpy as np
@@ -17,13 +22,15 @@ from qiskit_aer.noise import NoiseModel, RelaxationNoisePass
 from qiskit_aer.noise.device import basic_device_gate_errors, basic_device_readout_errors
 from sklearn.datasets import make_friedman1
 
-from benchmarks.harness import Figure, Timing, seconds
+from benchmarks.harness import Figure, Timing, seconds, timed
 from benchmarks.race import race
-from qdiff import CovariantMap, FidelityKernel, Noise, QuantumRegressor, dry_run
+from benchmarks.shot_noise import ShotNoise
+from qdiff import CovariantMap, FidelityKernel, Noise, QuantumRegressor, dry_run, load, save
 from qdiff._graphs import in_layers
 from qdiff.noise import Patch, best_qubits, find_backend
 
 WIRES, SHOTS = 100, 1000
+AER_ROUNDING = 1e-5  # it drops the smallest terms of its noise channels
 
 
 def run():
@@ -59,18 +66,34 @@ def regressor():
         short, long = (seconds(partial(_fit, model, n, *train)) for n in (1, 11))
         return (long - short) / 10
 
-    job = f"Parameter-shift epoch on Friedman 1, 1,000 rows, 3 layers, {WIRES} qubits of fake_fez"
+    name = f"Regressor on {WIRES} qubits of fake_fez"
+    job = f"{name}: an epoch of 1,000 rows by parameter shift, no noise"
     wide, narrow = epoch(WIRES, edges="fake_fez"), epoch(4)
-    yield Timing(job, "estimator", wide, references={"4 qubits": narrow})
+    yield Timing(job, "estimator", wide, references={"on 4 qubits": narrow})
     model = QuantumRegressor(WIRES, edges="fake_fez", random_state=0).fit(*train)
     exact = model.score(*test)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.qdiff"
+        saving, loading = seconds(lambda: save(model, path)), seconds(lambda: load(path))
+        yield Timing(f"{name}: saving", "estimator", saving, references={"loading": loading})
+
     model.set_params(backend="fake_fez", shots=SHOTS)
     yield Figure(
-        "That regressor's test R², after a fit with defaults",
+        f"{name}: test R² after a fit with defaults",
         f"{exact:.3f}; on fake_fez with {SHOTS:,} shots, unmitigated, {model.score(*test):.3f}",
     )
-    job = f"Its prediction of 500 rows on fake_fez, {SHOTS:,} shots"
+    job = f"{name}: predicting 500 rows under its noise, {SHOTS:,} shots"
     yield Timing(job, "estimator", seconds(lambda: model.predict(test[0])))
+    for action, call in (
+        ("that prediction", lambda: model.predict(test[0])),
+        ("a fit of 1,000 rows", lambda: model.fit(*train)),
+    ):
+        yield Timing(f"{name}: pricing {action}", "dry_run", seconds(partial(_priced, call)))
+
+
+def _priced(call):
+    with dry_run():
+        call()
 
 
 def _fit(model, epochs, X, y):
@@ -154,8 +177,8 @@ def idle_decay(n_wires, n_rows, n_layers=4):
         result = aer.run(circuit, parameter_binds=bindings(symbols, angles), shots=1).result()
         return np.array([result.data(row)["probabilities"] for row in range(n_rows)])
 
-    job = f"Density matrices with idle decay, {n_wires} qubits of fake_fez, {n_rows} rows"
-    return race(job, "QNode", ours, {"Aer": theirs}, tolerance=1e-6)
+    job = f"Probabilities with idle qubits decaying, {n_wires} qubits of fake_fez, {n_rows} rows"
+    return race(job, "QNode", ours, {"Aer": theirs}, tolerance=AER_ROUNDING)
 
 
 def along_a_chain(patch):
@@ -178,23 +201,30 @@ def wide_fake(n_layers=2, shots=20):
     circuit, symbols, model = for_aer(n_layers, patch)
     circuit.measure_all()
     aer = AerSimulator(method="matrix_product_state", noise_model=model, mps_lapack=True)
-    start = time.perf_counter()
-    result = aer.run(circuit, parameter_binds=bindings(symbols, angles), shots=shots, memory=True)
-    bits = np.array([list(map(int, text[::-1])) for text in result.result().get_memory(0)])
-    peer = {"Aer's matrix-product state": time.perf_counter() - start}
+    options = {"parameter_binds": bindings(symbols, angles), "shots": shots, "memory": True}
+    result, aer_time = timed(lambda: aer.run(circuit, **options).result())
+    bits = np.array([list(map(int, text[::-1])) for text in result.get_memory(0)])
+
+    def every_z():
+        return [qml.expval(qml.Z(wire)) for wire in range(WIRES)]
+
+    nearly_exact = np.ravel(qml.set_shots(ours, 10**6)(every_z))
+    noise = ShotNoise.of_signs(nearly_exact, shots, wrong=np.zeros(WIRES))
+    noise.check(lambda: 1 - 2 * bits.mean(0), "Aer")
     calls = {
-        "Every ⟨Z⟩": lambda: np.ravel(ours(lambda: [qml.expval(qml.Z(w)) for w in range(WIRES)])),
+        "Every ⟨Z⟩": lambda: np.ravel(ours(every_z)),
         "Samples": lambda: 1 - 2 * ours(qml.sample)[0].mean(0),
     }
     for name, call in calls.items():
-        assert np.std(call() - (1 - 2 * bits.mean(0))) < 2 / np.sqrt(shots)
         job = f"{name} of {WIRES} qubits on fake_fez, {n_layers} layers, {shots} shots"
-        yield Timing(job, "QNode", seconds(call), peer)
+        row = race(job, "QNode", call, {}, noise=noise)
+        row.references["Aer's matrix-product state"] = aer_time
+        yield row
 
 
 def wide_kernel(n_wires):
     feature_map = CovariantMap.from_backend("fake_fez", n_wires)
     kernel = FidelityKernel(feature_map, backend="fake_fez", shots=SHOTS, random_state=0)
     rows = np.random.default_rng(0).normal(0, 0.03, (3, 2 * n_wires))
-    job = f"Covariant kernel of 3 pairs, {n_wires} qubits on fake_fez, {SHOTS:,} shots"
+    job = f"Gram matrix of 3 rows, covariant map, {n_wires} qubits on fake_fez, {SHOTS:,} shots"
     return Timing(job, "kernel", seconds(lambda: kernel(rows)))

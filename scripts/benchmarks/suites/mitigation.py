@@ -1,13 +1,20 @@
-"""RMSE of each ⟨Z⟩ and neighbouring ⟨ZZ⟩ on unseen inputs: 4 qubits, 6 steps, 4,096 shots in all.
+"""`Mitigator`, which corrects the counts of a few qubits. Figures are the root-mean-square error
+(RMSE) of each ⟨Z⟩ and each neighbouring ⟨ZZ⟩ on unseen inputs, for 4 qubits, 6 steps and 4,096
+shots in all. The counts come from Aer's simulation of `fake_manila`, and nothing here ran on a real
+processor.
 
-Test counts come from Aer's simulation of `fake_manila`; nothing here ran on a real processor.
-`Mitigator` has its defaults and 300 examples. The random forest and the MLP learn from the same
-65,536 simulated pairs as it does, over the same range of noise. "Our linear map" is the mitigator
-with its network set to zero. ZNE shares the shots between 1 and 3 folds, and is the best of three
-extrapolations, chosen on the test data.
-"Drifted" is every error 25% above the calibration, with a ZZ turn of 0.02 after each CX. At other
-depths the counts are passed off as those of the 6-step circuit, which is misuse: `mitigate` sees
-that the gates differ, and gives readout correction with a flag.
+The mitigator has its defaults and 300 examples. It is compared with:
+
+- *raw* counts, and those with their *readout* errors corrected;
+- *ZNE*, zero-noise extrapolation, which shares the shots between 1 and 3 folds. It is the best of
+  three extrapolations, chosen on the test data;
+- *our linear map*, the mitigator with its network set to zero;
+- a *random forest* and an *MLP*, which learn from the same 65,536 simulated pairs as it does.
+
+*Drifted* means that every error is 25% above the calibration, and that each CX is followed by a ZZ
+turn of 0.02. Rows with steps *passed off as 6* are misuse on purpose: the mitigator gets the counts
+of another depth. `mitigate` would see that the gates differ, and give readout correction with a
+flag.
 """
 
 import copy
@@ -110,7 +117,8 @@ def family(name, rng):
     examples, mitigator = draw(300), Mitigator(experiment, manila, shots=SHOTS, random_state=0)
     pairs = fit_and_keep_pairs(mitigator, examples)
     models = mitigator, learnt_baselines(mitigator, experiment, pairs, rng)
-    yield Figure(name, compare(*models, experiment, draw(1000), manila, manila, with_zne=True))
+    usual = compare(*models, experiment, draw(1000), manila, manila, with_zne=True)
+    yield Figure(f"{name} circuit", usual)
     X = draw(300)
     yield Figure(f"{name}, drifted", compare(*models, experiment, X, drifted, manila))
     other = OTHER_RANGES[name]

@@ -1,13 +1,18 @@
-"""`ExpvalMitigator` with its defaults, on results that IBM's processors gave their authors.
+"""`ExpvalMitigator` with its defaults, on results that other researchers measured on IBM's
+processors and published. Figures are errors against the noise-free values, so lower is better. They
+are mean absolute errors, but root mean square for Algiers, and leave out the *known circuits*:
+those whose answers the mitigator is told.
 
-Eagle is the 127-qubit kicked Ising model of Kim et al., Nature 618, 500 (2023), with one known
-circuit: θ = 0, or π/2 for the weight-10 word. Its 20-step reference is a tensor network's
-(arXiv:2308.05077), good to about 0.03. Brisbane (100 qubits, 10 known circuits of each depth) and
-Algiers (4 qubits, 16 of each depth and basis) are from Liao et al., arXiv:2309.17368. Errors are
-mean absolute, but root mean square for Algiers, and leave out the known circuits. "Linear" is our
-estimate before the score model. Clifford regression has the same known circuits and gains.
-Settings were chosen on simulations and by cross-validation among the known circuits, and revised
-once after a first run on the other rows. The suite needs the tables in the folder `QDIFF_DATA`.
+- *Eagle* is the 127-qubit kicked Ising model of Kim et al., Nature 618, 500 (2023). It has one
+  known circuit: θ = 0, or π/2 for the observable of weight 10, which reads 10 qubits. Its 20-step
+  reference comes from a tensor network (arXiv:2308.05077), and is good to about 0.03.
+- *Brisbane* has 100 qubits and 10 known circuits of each depth. *Algiers* has 4 qubits and 16 of
+  each depth and basis. Both are from Liao et al., arXiv:2309.17368.
+
+*Linear* is our estimate before the score model, and *ZNE* is zero-noise extrapolation. Clifford
+regression has the same known circuits and gains as we do. Our settings were chosen on simulations
+and by cross-validation among the known circuits, and revised once after a first run on the other
+rows. The suite needs the tables in the folder that `QDIFF_DATA` names.
 """
 
 import numpy as np

@@ -1,9 +1,12 @@
-"""RMSE against the noise-free result on unseen inputs, with defaults; nothing here is a processor.
+"""`mitigate` and `ExpvalMitigator` with their defaults, on simulations. Figures are the
+root-mean-square error against the noise-free result, on unseen inputs.
 
-The regressor has 100 qubits on the couplers of `fake_fez`, and is trained without noise on
-Friedman 1. The Aer circuits are Ising chains, of which each ⟨Z⟩ is wanted. Their noise is Aer's
-own and the mitigator is not told it: depolarising that differs from pair to pair, readout errors,
-and what its prior lacks, a ZZ turn after each CX and an over-rotation of each RX.
+The regressor has 100 qubits on the couplers of `fake_fez`, and was trained without noise on
+Friedman 1. The Aer circuits are Ising chains, of which each ⟨Z⟩ is wanted. The mitigator is not
+told their noise: depolarising that differs from pair to pair, and readout errors. They also have
+two errors that its prior lacks, a ZZ turn after each CX and an over-rotation of each RX. *Linear*
+is our estimate before the score model, and *readout*, *zne* and *clifford* are the other values of
+`method`.
 """
 
 import numpy as np

@@ -1,22 +1,30 @@
-"""Pauli propagation on the 127-qubit heavy-hex graph, beside three libraries that do the same.
+"""`qdiff.pauli` on the 127-qubit heavy-hex graph, unless another is named.
+
 A *model* has layers of RY, RZ and RX on each qubit, with ZZ(π/2) on all edges between them, and
-every ⟨Z⟩ is measured. A *kicked-Ising* step is RX(θ) on each qubit and ZZ(−π/2) on each edge.
-Peers get their circuits ready-made and cut to the light cone, and the faster of one thread and all.
-Only monoprop has gradients. It gives those of the sum of all Z, and qdiff also each value."""
+every ⟨Z⟩ is measured. A *kicked Ising* step is RX(θ) on each qubit and ZZ(−π/2) on each edge.
+
+Three peers do Pauli propagation too. They get their circuits ready-made and cut to the light cone.
+Of them only monoprop has gradients: it takes one row a call, and also differentiates the fixed ZZ
+angles. So the model also races a state vector for each qubit's light cone, under `jax.jit`. qdiff's
+short cut is to record the propagation once, and to replay only the arithmetic that reaches the
+result, on several rows at a time. With a cutoff, each library drops slightly different terms, so
+those rows give each side's value.
+"""
 
 import itertools
-import time
 import tracemalloc
 import warnings
 
+import jax
 import networkx as nx
 import numpy as np
 import pennylane as qml
 import torch
 
 import qdiff
-from benchmarks import pauli_peers
-from benchmarks.harness import Figure, Timing, seconds
+from benchmarks import ansatz, cone_peer, pauli_peers
+from benchmarks.harness import Figure, Timing, seconds, timed
+from benchmarks.race import check_same, race
 from qdiff._graphs import in_layers, read_graph
 from qdiff.devices import make_device
 from qdiff.noise import find_backend
@@ -24,8 +32,9 @@ from qdiff.noise import find_backend
 HEAVY_HEX = in_layers(read_graph(find_backend("fake_sherbrooke").coupling_map.get_edges())[0])
 WEIGHT_10 = ("XXXYYZZZZZ", (13, 29, 31, 9, 30, 8, 12, 17, 28, 32))
 Z_62 = ("Z", (62,))
-# For each peer, the coarsest of 1, 2, 3, 5 times a power of ten that is within 0.002.
+# For each peer, the coarsest of 1, 2, 3, 5 times a power of ten that is within the error.
 WEIGHT_10_CUTOFFS = {"paulistrings-rs": 1e-4, "propaq": 2e-4, "monoprop": 2e-4}
+TRUNCATION_ERROR = 0.002
 _n_idle_gates = itertools.count(1)
 
 
@@ -87,10 +96,23 @@ def model_gradients(n_rows, is_recorded):
         return step(jitted(unseen(model(HEAVY_HEX))), angles)()
 
     ours = step(jitted(model(HEAVY_HEX)), angles) if is_recorded else first_call
-    np.testing.assert_allclose(ours().reshape(n_rows, -1), np.array(theirs)[:, is_turn], atol=1e-9)
-    size = f"{n_rows} rows" if is_recorded else "1 row, tracing and recording included"
-    job = f"Model of 3 layers, values and gradients, {size}"
-    return Timing(job, "jit, torch", seconds(ours), {"monoprop": their_time})
+    check_same(np.array(theirs)[:, is_turn], ours().reshape(n_rows, -1), "monoprop")
+    job = "Model of 3 layers, values and gradients, "
+    if not is_recorded:
+        return Timing(
+            f"{job}1 row, first call", "jit, torch", seconds(ours), {"monoprop": their_time}
+        )
+
+    plain = qml.QNode(model(HEAVY_HEX), qml.device("qdiff.pauli"))
+    fast = qdiff.jit(plain)
+    in_jax = ansatz.jax_step(jax.grad(lambda rows: jax.numpy.stack(fast(rows)).sum()), angles)
+    peers = {
+        "light cones on TensorCircuit-NG + jax.jit": cone_peer.gradient_step(HEAVY_HEX, angles)
+    }
+    references = {"qdiff inside jax.jit": in_jax, "without jit": step(plain, angles)}
+    row = race(f"{job}{n_rows} rows", "jit, torch", ours, peers, references=references)
+    row.peers["monoprop"] = their_time
+    return row
 
 
 def kicked_ising(n_steps, observable):
@@ -122,9 +144,11 @@ def weight_10():
         return qml.QNode(circuit, qml.device("qdiff.pauli"))(1.0)
 
     exact, runs = ours(), peer_runs(5, 1.0, WEIGHT_10, WEIGHT_10_CUTOFFS)
-    np.testing.assert_allclose([value for value, _ in runs.values()], exact, atol=0.002)
-    job = "Kicked Ising, 5 steps, θ = 1, a word of weight 10, recording included"
-    note = f"qdiff is exact, {exact:.6f}; each peer has its coarsest cutoff within 0.002"
+    np.testing.assert_allclose([value for value, _ in runs.values()], exact, atol=TRUNCATION_ERROR)
+    job = "Kicked Ising, 5 steps, θ = 1, an observable on 10 qubits, first call"
+    note = (
+        f"qdiff is exact, {exact:.6f}; each peer has its coarsest cutoff within {TRUNCATION_ERROR}"
+    )
     return Timing(job, "QNode", seconds(ours), {n: t for n, (_, t) in runs.items()}, note=note)
 
 
@@ -134,7 +158,9 @@ def twenty_steps(theta, cutoff):
     value = ours(np.array(theta))
     runs = peer_runs(20, theta, Z_62, dict.fromkeys(pauli_peers.PEERS, cutoff))
     values = [value for value, _ in runs.values()]
-    note = f"{value:.3f} with a dropped weight of {device.dropped_weight()[0]:.3f}"
+    # Ours may stray from the peers' values by no more than they differ among themselves.
+    np.testing.assert_allclose(value, np.median(values), atol=np.ptp(values) + TRUNCATION_ERROR)
+    note = f"value {value:.3f} with a dropped weight of {device.dropped_weight()[0]:.3f}"
     note += f", and the peers {min(values):.3f} to {max(values):.3f}"
     job = f"Kicked Ising, 20 steps, θ = {theta}, ⟨Z₆₂⟩, cutoff {cutoff:g}"
     times = {name: time for name, (_, time) in runs.items()}
@@ -168,13 +194,13 @@ def other_circuits():
     ]
     for name, edges, n_layers, entangle in cases:
         circuit, angles = model(edges, n_layers, entangle), random_angles(256, edges, n_layers)
-        ours, start = step(jitted(circuit), angles), time.perf_counter()
-        ours()
-        references = {"the first call": time.perf_counter() - start}
+        ours = step(jitted(circuit), angles)
+        gradient, first = timed(ours)
         auto = qdiff.jit(qml.QNode(circuit, make_device("auto", None)))
-        references['backend="auto"'] = seconds(step(auto, angles), budget=0.3)
+        check_same(step(auto, angles)(), gradient, "auto")
+        references = {"the first call": first, 'backend="auto"': seconds(step(auto, angles))}
         job = f"Model on {name}, values and gradients, 256 rows"
-        yield Timing(job, "jit, torch", seconds(ours, budget=0.3), {}, references)
+        yield Timing(job, "jit, torch", seconds(ours), {}, references)
 
 
 def memory():

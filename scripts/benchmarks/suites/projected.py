@@ -1,12 +1,15 @@
-"""The projected kernel, with the covariant map on a chain unless another is named.
+"""`ProjectedKernel`, with the covariant map on a chain unless another is named.
 
-sQUlearn's `ProjectedQuantumKernel` runs the same circuit with its caches off, on Qulacs and, in the
-smallest job, on its slower default executor. The PennyLane peer is written by hand: one broadcast
-QNode on `default.qubit` for all expectations, then scikit-learn's RBF kernel. These peers hold a
-state, so none runs at 100 qubits; there our first call is timed apart. Accuracies are on held-out
-rows.
+The PennyLane peers are written by hand: one QNode on `default.qubit` for all rows' expectations,
+and then an RBF kernel. sQUlearn's `ProjectedQuantumKernel` runs the same circuit on Qulacs, with
+its caches off. These peers hold a whole state, so none runs at 100 qubits. qdiff simulates only
+each qubit's [light cone](devices.md#light-cones), which is also why it leads at 10. Accuracies are
+on held-out rows.
 """
 
+from functools import partial
+
+import jax
 import numpy as np
 import pennylane as qml
 import torch
@@ -17,9 +20,10 @@ from squlearn import Executor
 from squlearn.encoding_circuit import QiskitEncodingCircuit
 from squlearn.kernel import ProjectedQuantumKernel
 
-from benchmarks.harness import Timing, seconds
+from benchmarks.ansatz import JAX, jax_step
+from benchmarks.harness import Timing, seconds, timed
 from benchmarks.race import race
-from benchmarks.suites.kernels import THETA, chain, covariant, once, qiskit_covariant
+from benchmarks.suites.kernels import THETA, chain, covariant, qiskit_covariant
 from qdiff import CovariantMap, FidelityKernel, ProjectedKernel, QuantumSVC, TableMap, ZZMap
 
 GAMMA = 0.1
@@ -32,13 +36,19 @@ def rows(count, n_features):
 @qml.qnode(qml.device("default.qubit"))
 def bloch_vectors(X, theta=THETA):
     covariant(X, theta)
-    wires = range(X.shape[1] // 2)
+    wires = range(X.shape[-1] // 2)
     return [qml.expval(axis(wire)) for axis in (qml.X, qml.Y, qml.Z) for wire in wires]
 
 
-def squlearn(n_wires, executor, X):
+def on_jax(X, theta=THETA):
+    features = jax.vmap(lambda x: jax.numpy.stack(bloch_vectors(x, theta)))(X)
+    squares = (features**2).sum(1)
+    return jax.numpy.exp(-GAMMA * (squares[:, None] + squares - 2 * features @ features.T))
+
+
+def squlearn(n_wires, X):
     circuit = QiskitEncodingCircuit(qiskit_covariant(n_wires))
-    executor = Executor(executor, caching=False)
+    executor = Executor("qulacs", caching=False)
     kernel = ProjectedQuantumKernel(circuit, executor, gamma=GAMMA, caching=False)
     return lambda: kernel.evaluate(X)
 
@@ -49,12 +59,12 @@ def matrices():
         kernel = ProjectedKernel(CovariantMap(chain(n_wires), THETA), GAMMA)
         peers = {
             "PennyLane": lambda X=X: rbf_kernel(np.stack(bloch_vectors(X), 1), gamma=GAMMA),
-            "sQUlearn on Qulacs": squlearn(n_wires, "qulacs", X),
+            JAX: jax_step(on_jax, X),
         }
-        if count <= 20:
-            peers["sQUlearn on PennyLane"] = squlearn(n_wires, "pennylane", X)
+        if count < 1000:  # where it takes seconds
+            peers["sQUlearn"] = squlearn(n_wires, X)
         job = f"Gram matrix, {n_wires} qubits, {count:,} rows"
-        yield race(job, "kernel", lambda kernel=kernel, X=X: kernel(X), peers)
+        yield race(job, "kernel", partial(kernel, X), peers)
 
 
 def gradient():
@@ -67,9 +77,14 @@ def gradient():
 
     yield race(
         "Gram matrix and its gradient, 10 qubits, 200 rows",
-        "torch",
+        "kernel, torch",
         lambda: torch.autograd.grad(kernel(X, theta=theta).mean(), theta)[0],
-        {"PennyLane": lambda: torch.autograd.grad(by_hand().mean(), theta)[0]},
+        {
+            "PennyLane": lambda: torch.autograd.grad(by_hand().mean(), theta)[0],
+            JAX: jax_step(
+                jax.jacfwd(lambda X, theta: on_jax(X, theta).mean(), 1), X.numpy(), THETA
+            ),
+        },
     )
 
 
@@ -79,15 +94,15 @@ def wide():
         ("ZZ map on a chain", ZZMap(edges="linear"), rows(1000, 100)),
     ):
         kernel = ProjectedKernel(feature_map)
-        first = once(lambda kernel=kernel, X=X: kernel(X))[1]
-        later = seconds(lambda kernel=kernel, X=X: kernel(X), warm=False)
+        first = timed(kernel, X)[1]
+        later = seconds(partial(kernel, X), warm=False)
         job = f"Gram matrix, {name}, 100 qubits, 1,000 rows"
         yield Timing(job, "kernel", later, references={"the first call": first})
 
     X = rows(1000, 100)
     y = X[:, 0] + X[:, 1] * X[:, 2] > 0
     model = QuantumSVC(kernel="projected", random_state=0)
-    elapsed = once(lambda: model.fit(X[:500], y[:500]))[1]
+    elapsed = timed(model.fit, X[:500], y[:500])[1]
     note = f"accuracy {model.score(X[500:], y[500:]):.0%}"
     yield Timing("QuantumSVC with alignment, 100 qubits, 500 rows", "estimator", elapsed, note=note)
 
@@ -98,9 +113,9 @@ def gaussian_processes():
     for kind in (FidelityKernel, ProjectedKernel):
         kernel = 1.0 * kind(TableMap(theta=np.zeros(4))) + WhiteKernel(0.1)
         process = GaussianProcessRegressor(kernel)
-        elapsed = once(lambda process=process: process.fit(X[:200], y[:200]))[1]
+        elapsed = timed(process.fit, X[:200], y[:200])[1]
         job = f"Gaussian process that trains a {kind.__name__}, table map, 5 qubits, 200 rows"
-        yield Timing(job, "kernel", elapsed, note=f"R² {process.score(X[200:], y[200:]):.2f}")
+        yield Timing(job, "scikit-learn", elapsed, note=f"R² {process.score(X[200:], y[200:]):.2f}")
 
 
 def run():

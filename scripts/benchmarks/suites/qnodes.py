@@ -1,6 +1,13 @@
-"""QNodes that nothing was tuned for, through `qdiff.jit`, with the plain QNode's time beside them.
-Peers run the very same function. A gradient is torch's, but at one row `value_and_grad`'s.
+"""Ordinary PennyLane circuits that nothing was tuned for, through `qdiff.jit`. The time of the
+plain QNode stands under *Also*.
+
+The peers run the very same function. Our gradients are torch's, but for one row they come from
+`value_and_grad`, which needs no framework. With shots, PennyLane's devices sample as they always
+do. The JAX peer takes a short cut: it computes each Pauli word exactly, and then makes one binomial
+draw for it.
 """
+
+from functools import partial
 
 import jax
 import networkx as nx
@@ -9,7 +16,9 @@ import pennylane as qml
 import torch
 
 from benchmarks import ansatz
-from benchmarks.race import race
+from benchmarks.harness import counted
+from benchmarks.race import SINGLE_PRECISION, race
+from benchmarks.shot_noise import ShotNoise
 from qdiff import jit
 
 PLAIN = "without jit"
@@ -111,50 +120,89 @@ def long_variance(n_wires, n_words):
         qml.QNode(circuit, qml.device(name, wires=n_wires))
         for name in ("qdiff.batch", "lightning.qubit")
     )
-    job = f"Variance of {n_words} Pauli words, {n_wires} qubits, 1 row"
+    job = f"Sum of {n_words} Pauli words, {n_wires} qubits, 1 row: variance"
     return race(job, "jit", jit(ours), {"lightning.qubit": theirs}, references={PLAIN: ours})
+
+
+def on(device, function, n_wires, **options):
+    return qml.QNode(function, qml.device(device, wires=n_wires), **options)
+
+
+def devices_for(rows):
+    return ["default.qubit", "lightning.qubit"][: 1 + (len(rows) <= MOST_ROWS_ON_LIGHTNING)]
+
+
+def gradient(job, function, n_wires, weights, rows):
+    x, row = rows.squeeze(0) if len(rows) == 1 else rows, on("default.qubit", function, n_wires)
+    options = {
+        "default.qubit": {},
+        "lightning.qubit": {"diff_method": "adjoint", "device_vjp": True},
+    }
+    peers = {
+        device: gradient_step(on(device, function, n_wires, **options[device]), weights, x)
+        for device in devices_for(rows)
+    }
+    mean = jax.grad(lambda weights, rows: jax.vmap(row, (None, 0))(weights, rows).mean())
+    peers[ansatz.JAX] = ansatz.jax_step(mean, weights, rows)
+    plain = on("qdiff.batch", function, n_wires, diff_method="adjoint")
+    ours, references = gradient_step(jit(plain), weights, x), {}
+    if len(rows) == 1:
+        ours, references = lean_step(jit(plain), weights, x), {"jit under torch": ours}
+    references[PLAIN] = gradient_step(plain, weights, x)
+    return race(job, "jit", ours, peers, references=references, tolerance=SINGLE_PRECISION)
+
+
+def measuring(function, measure):
+    """`function` with `measure(observable)` in place of its expectation."""
+
+    def circuit(weights, x):
+        expectation = function(weights, x)
+        qml.QueuingManager.remove(expectation)
+        return measure(expectation.obs)
+
+    return circuit
+
+
+def by_binomial_draws(function, n_wires, weights, rows):
+    coefficients, words = zip(
+        *((c, word.operation()) for word, c in function(weights, rows[0]).obs.pauli_rep.items()),
+        strict=True,
+    )
+    each_word = measuring(function, lambda _: [qml.expval(word) for word in words])
+    row, rng = on("default.qubit", each_word, n_wires), np.random.default_rng(0)
+    exact = ansatz.jax_step(
+        jax.vmap(lambda weights, x: jax.numpy.stack(row(weights, x), -1), (None, 0)), weights, rows
+    )
+    coefficients = np.real(coefficients)
+
+    def call():
+        ups = rng.binomial(SHOTS, np.clip((1 + np.asarray(exact())) / 2, 0, 1))
+        return (2 * ups / SHOTS - 1) @ coefficients
+
+    return call
+
+
+def with_shots(job, function, n_wires, weights, rows):
+    x = rows.squeeze(0) if len(rows) == 1 else rows
+    moments = measuring(function, lambda observable: (qml.expval(observable), qml.var(observable)))
+    noise = ShotNoise(*on("qdiff.batch", moments, n_wires)(weights, x), SHOTS)
+    plain = on("qdiff.batch", function, n_wires, shots=SHOTS)
+    peers = {
+        device: partial(on(device, function, n_wires, shots=SHOTS), weights, x)
+        for device in devices_for(rows)
+    }
+    peers[ansatz.JAX] = by_binomial_draws(function, n_wires, weights, rows)
+    ours, references = partial(jit(plain), weights, x), {PLAIN: partial(plain, weights, x)}
+    return race(job, "jit", ours, peers, references=references, noise=noise)
 
 
 def run():
     for name, make, n_wires, n_rows in CASES:
         rng = np.random.default_rng(0)
         function, shape, n_features = make(n_wires, rng)
-        weights, rows = rng.normal(size=shape), rng.normal(size=(n_rows, n_features))
-        x = rows if n_rows > 1 else rows[0]
-
-        def on(device, function=function, n_wires=n_wires, **options):
-            return qml.QNode(function, qml.device(device, wires=n_wires), **options)
-
-        def mean_over_rows(weights, rows, row=on("default.qubit", interface="jax")):  # noqa: B008
-            return jax.vmap(row, (None, 0))(weights, rows).mean()
-
-        others = ["default.qubit", "lightning.qubit"][: 1 + (n_rows <= MOST_ROWS_ON_LIGHTNING)]
-        options = {
-            "default.qubit": {},
-            "lightning.qubit": {"diff_method": "adjoint", "device_vjp": True},
-        }
-        peers = {other: gradient_step(on(other, **options[other]), weights, x) for other in others}
-        peers["PennyLane + jax.jit"] = ansatz.jax_step(jax.grad(mean_over_rows), weights, rows)
-        plain = on("qdiff.batch", diff_method="adjoint")
-        ours, references = gradient_step(jit(plain), weights, x), {}
-        if n_rows == 1:
-            ours, references = lean_step(jit(plain), weights, x), {"jit under torch": ours}
-        size = f"{n_wires} qubits, {n_rows} row{'s' * (n_rows > 1)}"
-        references[PLAIN] = gradient_step(plain, weights, x)
-        yield race(f"{name}, gradient, {size}", "jit", ours, peers, references=references)
-
-        sampled = [on(device, shots=SHOTS) for device in ["qdiff.batch", *others]]
-        ours, plain, *theirs = (
-            lambda c=circuit, w=weights, x=x: np.mean(c(w, x))
-            for circuit in [jit(sampled[0]), *sampled]
-        )
-        yield race(
-            f"{name}, {SHOTS} shots, {size}",
-            "jit",
-            ours,
-            dict(zip(others, theirs, strict=True)),
-            tolerance=1.5,
-            references={PLAIN: plain},
-        )
+        case = function, n_wires, rng.normal(size=shape), rng.normal(size=(n_rows, n_features))
+        size = f"{n_wires} qubits, {counted(n_rows, 'row')}"
+        yield gradient(f"{name}, {size}: gradient", *case)
+        yield with_shots(f"{name}, {size}: value from {SHOTS:,} shots", *case)
     yield long_variance(10, 150)
     yield long_variance(16, 500)

@@ -1,10 +1,13 @@
-"""Test accuracy of `QuantumSVC` and `QuantumSVR` with their defaults, which see training rows only.
+"""Test accuracy of `QuantumSVC`, and R² of `QuantumSVR`, with their defaults. These see the
+training rows only.
 
-Each family is 19 tables of Bowles, Ahmed and Schuld, with 240 training rows and 60 test rows, so a
-family's mean has a standard error of up to 0.012. Its tuned SVC and the best of the paper's quantum
-kernels are chosen by grid search on each table. The other tables are generated, with 1,000 training
-rows and 2,000 test rows. Their classical model is the best on the test rows of four scikit-learn
-defaults: boosted trees, a random forest, and a linear model and an RBF machine after standardising.
+Each of the six named families is 19 tables of Bowles, Ahmed and Schuld (2024). A table has 240
+training rows and 60 test rows, so a family's mean has a standard error of up to 0.012. The *tuned
+SVC* and the *best quantum kernel* are the paper's, chosen by grid search on each table.
+
+The other tables are generated, with 1,000 training rows and 2,000 test rows. The *best classical
+default* is whichever of four scikit-learn models does best on the test rows: boosted trees, a
+random forest, a linear model and an RBF machine, the last two on standardised features.
 """
 
 import numpy as np

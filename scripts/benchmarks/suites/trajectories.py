@@ -1,9 +1,16 @@
-"""`unravel` runs an Ising chain with four jump operators on each wire, in double precision, against
-warm dynamiqs and QuTiP with their cheapest (Euler) steps; each one's mean is checked against
-`mesolve`, and QuTiP's time is scaled from at most 32 trajectories. `qdiff.trajectory` runs three
-layers of RY, RZ and a CZ chain with damping after each gate. Aer and Qulacs get a prebuilt circuit
-through their own interfaces, with density matrices up to 10 qubits and trajectories beyond.
+"""Open systems by `unravel`, and noisy circuits on `qdiff.trajectory`.
+
+`unravel` evolves an Ising chain with four jump operators on each wire. dynamiqs and QuTiP take
+their cheapest steps, which are Euler's, and every side's mean is checked against QuTiP's master
+equation. QuTiP runs one trajectory at a time, so it gets only the smallest job.
+
+The circuits have three layers of RY, RZ and a CZ chain, with damping after each gate. Aer and
+Qulacs get them ready-made, through their own interfaces. Up to 10 qubits every side computes a
+density matrix, and shots are one binomial draw from it. Beyond that, each shot is a trajectory. The
+JAX peer is `default.mixed`, at 4 qubits.
 """
+
+from functools import partial
 
 import dynamiqs
 import jax
@@ -18,8 +25,10 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, amplitude_damping_error
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from benchmarks.harness import Figure, Timing, seconds
+from benchmarks.ansatz import JAX, jax_step
+from benchmarks.harness import Figure, counted
 from benchmarks.race import race
+from benchmarks.shot_noise import ShotNoise
 from qdiff import Noise, QuantumRegressor, jit, unravel
 
 NOISE = Noise(depolarizing=0.02, damping=0.05, dephasing=0.03)
@@ -28,6 +37,8 @@ LAYERS = 3
 DECAY = 0.01  # the probability that each gate loses an excitation on each of its wires
 DAMPING = Noise(damping=-np.log(1 - DECAY))
 SHOTS = 1000
+MOST_DENSE_WIRES = 10
+MOST_WIRES_ON_JAX = 4
 
 
 def run():
@@ -56,44 +67,42 @@ def trajectories(n_wires, rows):
     q_matrix, *q_jumps = (qutip.Qobj(m).to("csr") for m in (matrix, *jumps))
     exact = qutip.mesolve(q_matrix, qutip.Qobj(start), [0, 1], q_jumps).states[-1].diag().real
 
-    def check(states):
-        populations = (abs(np.reshape(states, (-1, len(start)))) ** 2).mean(0)
-        populations /= populations.sum()  # the peers' Euler steps inflate the norm
-        np.testing.assert_allclose(populations, exact, atol=0.03 + 1.5 * len(states) ** -0.5)
+    def populations(states):
+        weights = (abs(np.reshape(states, (-1, len(start)))) ** 2).sum(0)
+        return weights / weights.sum()  # the peers' Euler steps inflate the norm
 
-    def ours():
-        return unravel(np.tile(start, (rows, 1)), NOISE, hamiltonian, steps=STEPS, random_state=0)
+    def ours(rows=rows):
+        return unravel(np.tile(start, (rows, 1)), NOISE, hamiltonian, steps=STEPS, random_state=rng)
 
     def by_dynamiqs(layout):
         d_matrix, *d_jumps = (dynamiqs.asqarray(m, layout=layout) for m in (matrix, *jumps))
-        keys = jax.random.split(jax.random.key(0), rows)
         method = dynamiqs.method.EulerMaruyama(dt=1 / STEPS)
-        arguments = (d_matrix, d_jumps, start[:, None], (0.0, 1.0), keys)
-        return lambda: np.asarray(
-            dynamiqs.dssesolve(*arguments, method=method, save_states=False).final_state.to_jax()
-        )
 
-    # QuTiP takes trajectories one by one, so a few of them give its rate.
-    few = min(rows, 32)
+        def call():
+            keys = jax.random.split(jax.random.key(rng.integers(2**31)), rows)
+            arguments = (d_matrix, d_jumps, start[:, None], (0.0, 1.0), keys)
+            result = dynamiqs.dssesolve(*arguments, method=method, save_states=False)
+            return populations(np.asarray(result.final_state.to_jax()))
+
+        return call
+
     options = {"dt": 1 / STEPS, "method": "euler", "progress_bar": "", "keep_runs_results": True}
     solver = qutip.SSESolver(q_matrix, q_jumps, False, options=options)
 
     def by_qutip():
-        result = solver.run(qutip.Qobj(start), [0, 1], few, seeds=0)
-        return np.array([states[-1].full() for states in result.states])
+        result = solver.run(qutip.Qobj(start), [0, 1], rows, seeds=int(rng.integers(2**31)))
+        return populations([states[-1].full() for states in result.states])
 
-    def timed(call):
-        check(call())
-        return seconds(call, warm=False)
-
-    our_time = timed(ours)
-    layouts = [dynamiqs.dense] if n_wires < 6 else [dynamiqs.dense, dynamiqs.dia]
-    peers = {
-        "dynamiqs dssesolve": min(timed(by_dynamiqs(layout)) for layout in layouts),
-        "QuTiP ssesolve": timed(by_qutip) * rows / few,
-    }
+    rng = np.random.default_rng(0)
+    peers = {"dynamiqs": by_dynamiqs(dynamiqs.dense)}
+    if n_wires >= 6:
+        peers["dynamiqs, sparse"] = by_dynamiqs(dynamiqs.dia)
+    if rows <= 16:
+        peers["QuTiP"] = by_qutip
+    # A trajectory is the shot here.
+    noise = ShotNoise(exact, np.var(abs(ours(1000)) ** 2, axis=0), rows)
     job = f"{rows:,} trajectories of {STEPS} steps, {n_wires} qubits"
-    return Timing(job, "unravel", our_time, peers, note=f"{rows / our_time:,.0f} a second")
+    return race(job, "unravel", lambda: populations(ours()), peers, noise=noise)
 
 
 def distance_from_aer():
@@ -141,6 +150,8 @@ def circuit(angles, channels=False):
 
 
 def by_aer(angles, n_wires, shots):
+    """Exact values where a density matrix fits, and otherwise one trajectory a shot."""
+    shots = shots if n_wires > MOST_DENSE_WIRES else None
     symbols, native = ParameterVector("a", angles.shape[1]), QuantumCircuit(n_wires)
     for name, wires, column in gates(n_wires):
         getattr(native, name.lower())(*([] if column is None else [symbols[column]]), *wires)
@@ -148,7 +159,7 @@ def by_aer(angles, n_wires, shots):
     model, error = NoiseModel(), amplitude_damping_error(DECAY)
     model.add_all_qubit_quantum_error(error, ["ry", "rz"])
     model.add_all_qubit_quantum_error(error.tensor(error), ["cz"])
-    method = "density_matrix" if n_wires <= 10 else "statevector"
+    method = "statevector" if shots else "density_matrix"
     simulator = AerSimulator(noise_model=model, method=method, max_parallel_experiments=0)
     simulator.set_options(runtime_parameter_bind_enable=len(angles) > 1)
     signs = 1.0 - 2.0 * (np.bitwise_count(np.arange(2**n_wires)) & 1)
@@ -167,7 +178,8 @@ def by_aer(angles, n_wires, shots):
 
 
 def by_qulacs(angles, n_wires, shots):
-    """Density matrices where they fit, and otherwise one trajectory a shot."""
+    """As `by_aer`."""
+    shots = shots if n_wires > MOST_DENSE_WIRES else None
     native = qulacs.ParametricQuantumCircuit(n_wires)
     for name, wires, column in gates(n_wires):
         if column is None:
@@ -178,20 +190,19 @@ def by_qulacs(angles, n_wires, shots):
             native.add_gate(qulacs.gate.AmplitudeDampingNoise(wire, DECAY))
     word = qulacs.Observable(n_wires)
     word.add_operator(1.0, " ".join(f"Z {wire}" for wire in range(n_wires)))
-    state = (qulacs.DensityMatrix if n_wires <= 10 else qulacs.QuantumState)(n_wires)
+    state = (qulacs.QuantumState if shots else qulacs.DensityMatrix)(n_wires)
 
     def once():
         state.set_zero_state()
         native.update_quantum_state(state)
         if not shots:
             return word.get_expectation_value(state)
-        outcomes = state.sampling(shots if n_wires <= 10 else 1)
-        return 1 - 2 * np.mean(np.bitwise_count(outcomes) & 1)
+        return 1 - 2 * (state.sampling(1)[0].bit_count() % 2)
 
     def value(row):
         for column, angle in enumerate(row):
             native.set_parameter(column, -angle)
-        return once() if n_wires <= 10 else np.mean([once() for _ in range(shots)])
+        return np.mean([once() for _ in range(shots or 1)])
 
     return lambda: np.array([value(row) for row in angles])
 
@@ -200,19 +211,36 @@ def noisy_device():
     return qml.device("qdiff.trajectory", noise=DAMPING, seed=0)
 
 
+def on_jax(n_wires):
+    mixed = qml.QNode(circuit, qml.device("default.mixed", wires=n_wires))
+    return jax.vmap(partial(mixed, channels=True))
+
+
 def values(n_wires, rows, shots):
-    angles = np.random.default_rng(0).normal(0, 0.3, (rows, 2 * LAYERS * n_wires))
+    rng = np.random.default_rng(0)
+    angles = rng.normal(0, 0.3, (rows, 2 * LAYERS * n_wires))
     device = qml.device("qdiff.trajectory", noise=DAMPING, seed=0, trajectories=shots)
     ours = qml.QNode(circuit, device, shots=shots)
     peers = {"Aer": by_aer(angles, n_wires, shots), "Qulacs": by_qulacs(angles, n_wires, shots)}
-    if n_wires <= 10:
-        mixed = qml.QNode(circuit, qml.device("default.mixed", wires=n_wires), shots=shots)
-        peers["default.mixed"] = lambda: mixed(angles, channels=True)
-    job = f"Noisy circuit, {n_wires} qubits, {rows} row{'s' * (rows > 1)}"
-    job += f", {shots:,} shots" if shots else ""
-    tolerance = 6 * shots**-0.5 if shots else 1e-9
-    fast, references = jit(ours), {"without jit": lambda: ours(angles)}
-    return race(job, "jit", lambda: fast(angles), peers, tolerance=tolerance, references=references)
+    if n_wires <= MOST_WIRES_ON_JAX:
+        mixed = qml.QNode(circuit, qml.device("default.mixed", wires=n_wires))
+        peers["default.mixed"] = partial(mixed, angles, channels=True)
+        peers[JAX] = jax_step(on_jax(n_wires), angles)
+    job, noise = f"Noisy circuit, {n_wires} qubits, {counted(rows, 'row')}", None
+
+    def drawn(exact):
+        return 2 * rng.binomial(shots, (1 + np.asarray(exact())) / 2) / shots - 1
+
+    if shots:
+        job += f", {shots:,} shots"
+        # Where no density matrix fits, so many more trajectories are as good as exact.
+        many = qml.device("qdiff.trajectory", noise=DAMPING, seed=1, trajectories=40 * shots)
+        exact = qml.QNode(circuit, many)(angles)
+        noise = ShotNoise.of_signs(exact, shots, wrong=np.zeros(rows))
+    if shots and n_wires <= MOST_DENSE_WIRES:
+        peers = {name: partial(drawn, exact) for name, exact in peers.items()}
+    references = {"without jit": partial(ours, angles)}
+    return race(job, "jit", partial(jit(ours), angles), peers, references=references, noise=noise)
 
 
 def gradient(n_wires, rows):
@@ -228,10 +256,12 @@ def gradient(n_wires, rows):
     fast = jit(ours)
     return race(
         f"Gradient under noise, {n_wires} qubits, {rows} rows",
-        "jit",
+        "jit, torch",
         lambda: step(fast),
-        {"default.mixed, backprop": lambda: step(mixed, channels=True)},
-        tolerance=1e-7,
+        {
+            "default.mixed": lambda: step(mixed, channels=True),
+            JAX: jax_step(jax.grad(lambda angles: on_jax(n_wires)(angles).sum()), start),
+        },
         references={"without jit": lambda: step(ours)},
     )
 
@@ -247,6 +277,6 @@ def prediction(n_wires, rows):
         f"Regressor under noise, {n_wires} qubits, predicting {rows} rows",
         "estimator",
         lambda: model.set_params(backend=ours).predict(X),
-        {"default.mixed": lambda: model.set_params(backend=mixed).predict(X)},
-        tolerance=1e-7,
+        {},
+        references={"on default.mixed": lambda: model.set_params(backend=mixed).predict(X)},
     )

@@ -1,8 +1,14 @@
-"""The regressor and the classifier, with 3 layers and batches of 128 rows.
+"""`QuantumRegressor` and `QuantumClassifier`, with 3 layers and batches of 128 rows.
 
-Our epochs are whole fits divided by their epochs. Each peer is first checked to give the same
-losses or predictions. Accuracy is cross-validated, beside a classical model on standardised data.
+Our time for an epoch is that of a whole fit, divided by its epochs. A JAX peer's is that of the
+loss and gradient of each batch, with no optimiser, which favours it. Parameter shift has the peers
+and the short cuts of the [layer steps](#layer-steps).
+
+The one-qubit example is the default run of the `qdiff` command: 30 points, and one step an epoch.
+There the peers run Adam too, and must retrace our losses.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +16,16 @@ import numpy as np
 import qibo
 from sklearn import datasets
 from sklearn.base import clone
-from sklearn.linear_model import RidgeCV
-from sklearn.model_selection import KFold, cross_val_score
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, SVR
 
 from benchmarks import ansatz
-from benchmarks.harness import Figure, Timing, seconds
-from benchmarks.race import race
+from benchmarks.harness import Timing, seconds
+from benchmarks.race import check_same, race
+from benchmarks.shift_peers import by_weight, shift_peers, uploaded
+from benchmarks.shot_noise import ShotNoise
 from qdiff import QuantumClassifier, QuantumRegressor
 from qdiff.cli.tasks.regression import EXAMPLE
 
-BATCH = 128
+BATCH, SHOTS = 128, 1000
 PLAIN = {
     "tame_tails": False,
     "clip": False,
@@ -38,11 +41,24 @@ def untrained(model, X, y):
     return clone(model).set_params(threshold=1e9, batch_size=len(X)).fit(X, y)
 
 
-def qibo_losses(x, y, layer, epochs):
-    """The example's loop on Qibo: the same circuits, shifts and Adam."""
+def adam_losses(loss_and_gradient, layer, epochs):
+    """The example's loop."""
+    weights = np.array([parameter.item() for parameter in layer.parameters()])
+    momentum, variance, losses = np.zeros(3), np.zeros(3), []
+    for step in range(1, epochs + 1):
+        loss, gradient = map(np.asarray, loss_and_gradient(weights))
+        momentum += 0.15 * (gradient - momentum)
+        variance += 0.01 * (gradient**2 - variance)
+        spread = np.sqrt(variance / (1 - 0.99**step)) + 1e-8
+        weights = weights - 0.05 * momentum / (1 - 0.85**step) / spread
+        losses.append(loss)
+    return np.array(losses)
+
+
+def example_on_qibo(x, y):
+    qibo.config.log.setLevel("ERROR")
     qibo.set_backend("numpy")
-    circuit = qibo.Circuit(1)
-    gates = qibo.gates
+    circuit, gates = qibo.Circuit(1), qibo.gates
     circuit.add([gates.H(0), gates.RY(0, 0.0), gates.H(0), gates.RZ(0, 0.0)])
 
     def z(angles):
@@ -50,9 +66,7 @@ def qibo_losses(x, y, layer, epochs):
         zero, one = circuit().probabilities([0])
         return zero - one
 
-    weights = np.array([parameter.item() for parameter in layer.parameters()])
-    momentum, variance, losses = np.zeros(3), np.zeros(3), []
-    for step in range(1, epochs + 1):
+    def loss_and_gradient(weights):
         gradient, loss = np.zeros(3), 0.0
         for point, target in zip(x, y, strict=True):
             angles = np.array([weights[0] * point + weights[1], weights[2]])
@@ -60,124 +74,138 @@ def qibo_losses(x, y, layer, epochs):
             turn, phase = ((z(angles + s) - z(angles - s)) / 2 for s in np.eye(2) * np.pi / 2)
             gradient += 2 * error / len(x) * np.array([turn * point, turn, phase])
             loss += error**2 / len(x)
-        momentum += 0.15 * (gradient - momentum)
-        variance += 0.01 * (gradient**2 - variance)
-        spread = np.sqrt(variance / (1 - 0.99**step)) + 1e-8
-        weights -= 0.05 * momentum / (1 - 0.85**step) / spread
-        losses.append(loss)
-    return losses
+        return loss, gradient
+
+    return loss_and_gradient
 
 
-def example_epoch(epochs=100, qibo_epochs=20):
-    qibo.config.log.setLevel("ERROR")
+def example_on_jax(x, y):
+    row = ansatz.pennylane_jax_row(ansatz.reuploading_gates, 1)
+
+    def loss(weights):
+        angles = uploaded(x[:, None], weights[:1, None, None], *weights[1:], xp=jnp)
+        return ((jax.vmap(row)(angles)[:, 0] - y) ** 2).mean()
+
+    return jax.jit(jax.value_and_grad(loss))
+
+
+def example_fit(epochs=100):
     x = np.linspace(-1, 1, 30)
     X, y = x[:, None], np.sin(2 * x)
     model = QuantumRegressor(**EXAMPLE | {"threshold": 0, "max_iter": epochs}, random_state=0)
     layer = untrained(model, X, y).layer_
-    expected = model.fit(X, y).loss_curve_[:qibo_epochs]
-    np.testing.assert_allclose(qibo_losses(x, y, layer, qibo_epochs), expected, rtol=1e-6)
-    theirs = seconds(lambda: qibo_losses(x, y, layer, qibo_epochs), warm=False) / qibo_epochs
-    ours = seconds(lambda: model.fit(X, y)) / epochs
-    return Timing("An epoch of the one-qubit example", "estimator", ours, {"Qibo": theirs})
+    steps = {ansatz.JAX: example_on_jax(x, y), "Qibo": example_on_qibo(x, y)}
+    return race(
+        f"The one-qubit example, a fit of {epochs} epochs",
+        "estimator",
+        lambda: np.array(model.fit(X, y).loss_curve_),
+        {name: partial(adam_losses, step, layer, epochs) for name, step in steps.items()},
+    )
 
 
-def jax_model(model, row):
-    """The estimator's outputs as a JAX function, and its weights."""
+def weights_of(model):
     layer = [parameter.numpy(force=True) for parameter in model.layer_.parameters()]
+    return [*layer, model.readout_coef_, model.readout_intercept_]
+
+
+def jax_outputs(model, make_row):
+    """The estimator's outputs as a JAX function of its weights and rows."""
+    row = make_row(ansatz.reuploading_gates, model.n_qubits_)
 
     def outputs(weights, X):
-        weight, bias, phase, coef, intercept = weights
-        turns = jnp.einsum("rf,lwf->rlw", (X - model.x_mean_) / model.x_scale_, weight) + bias
-        angles = jnp.stack([turns, jnp.broadcast_to(phase, turns.shape)], -1)
+        *layer, coef, intercept = weights
+        angles = uploaded((X - model.x_mean_) / model.x_scale_, *layer, xp=jnp)
         return jax.vmap(row)(angles) @ coef + intercept
 
-    return outputs, [*layer, model.readout_coef_, model.readout_intercept_]
+    return outputs
 
 
-def jax_step_seconds(model, X, y, row):
-    """A jitted loss and gradient on one batch. The optimiser's time is not counted against it."""
-    start = untrained(model, X, y)
-    outputs, weights = jax_model(start, row)
+def batches(*arrays):
+    return [[array[k : k + BATCH] for array in arrays] for k in range(0, len(arrays[0]), BATCH)]
+
+
+def jax_epoch_seconds(start, X, y, make_row):
+    outputs, weights = jax_outputs(start, make_row), weights_of(start)
 
     def loss(weights, X, y):
-        if isinstance(model, QuantumClassifier):
+        if isinstance(start, QuantumClassifier):
             return -jax.nn.log_softmax(outputs(weights, X))[jnp.arange(len(y)), y].mean()
         return ((outputs(weights, X)[:, 0] - (y - start.y_mean_) / start.y_scale_) ** 2).mean()
 
-    step = ansatz.jax_step(jax.value_and_grad(loss), weights, X, y)
-    np.testing.assert_allclose(step()[0], start.loss_curve_[0], rtol=1e-9)
-    return seconds(step)
+    gradient = jax.value_and_grad(loss)
+    steps = [ansatz.jax_step(gradient, weights, *batch) for batch in batches(X, y)]
+
+    def epoch():
+        return [step()[0] for step in steps]
+
+    check_same(np.mean(epoch()), start.loss_curve_[0], "the first loss")
+    return seconds(epoch)
 
 
-def epoch(name, model, X, y, epochs):
-    """An epoch in a whole fit, by adjoint, beside the JAX peers' steps."""
-    model.set_params(**PLAIN, diff_method="adjoint", batch_size=BATCH, max_iter=epochs)
-    ours = seconds(lambda: model.fit(X, y)) / epochs
-    peers = {
-        peer: jax_step_seconds(model, X[:BATCH], y[:BATCH], row) * len(X) / BATCH
-        for peer, make in ansatz.JAX_PEERS.items()
-        for row in [make(ansatz.reuploading_gates, model.n_qubits_)]
-    }
-    job = f"{name} epoch, adjoint, {model.n_qubits_} qubits, {len(X):,} rows"
-    return Timing(job, "estimator", ours, peers, note="peers: jitted steps, without an optimiser")
+def epoch_seconds(model, X, y, epochs, **options):
+    model = clone(model).set_params(max_iter=epochs, **options)
+    return seconds(lambda: model.fit(X, y)) / epochs
 
 
-def epoch_by_shift(X, y, shots, peer_rows=4):
-    model = QuantumRegressor(**PLAIN, batch_size=BATCH, max_iter=10, shots=shots)
-    peer = clone(model).set_params(backend="lightning.qubit", max_iter=1)
-    if shots is None:
-        few = X[:peer_rows], y[:peer_rows]
-        curves = [clone(m).set_params(max_iter=2).fit(*few).loss_curve_ for m in (model, peer)]
-        np.testing.assert_allclose(*curves, rtol=1e-5)
-    return Timing(
-        f"Regressor epoch, parameter shift, 4 qubits, {len(X):,} rows, {shots or 'no'} shots",
-        "estimator",
-        seconds(lambda: model.fit(X, y)) / 10,
-        {
-            "lightning.qubit": seconds(lambda: peer.fit(X[:peer_rows], y[:peer_rows]))
-            * len(X)
-            / peer_rows
-        },
-        note=f"peer scaled up from {peer_rows} rows",
+def exact_epochs(name, model, X, y, epochs, methods):
+    start = untrained(model, X, y)
+    peers = {peer: jax_epoch_seconds(start, X, y, make) for peer, make in ansatz.JAX_PEERS.items()}
+    for method in methods:
+        how = "adjoint" if method == "adjoint" else "parameter shift, no shots"
+        job = f"{name}'s epoch by {how}, {start.n_qubits_} qubits, {len(X):,} rows"
+        yield Timing(
+            job, "estimator", epoch_seconds(model, X, y, epochs, diff_method=method), peers
+        )
+
+
+def sampled_epoch(model, X, y):
+    """The peers' gradient is checked here. Ours is the layer's, which `layer` checks."""
+    start = untrained(model, X, y)
+    x, targets = (X - start.x_mean_) / start.x_scale_, (y - start.y_mean_) / start.y_scale_
+    *layer, coef, intercept = weights_of(start)
+    peers, coef = shift_peers(*layer[1].shape), coef[:, 0]
+
+    def gradient(peer, x, targets, shots):
+        values, pullback = peer.run(uploaded(x, *layer), shots)
+        errors = values @ coef + intercept - targets
+        return by_weight(x, pullback(np.outer(errors, coef))) * 2 / len(x)
+
+    def epoch(peer, shots=SHOTS):
+        return np.mean([gradient(peer, *batch, shots) for batch in batches(x, targets)], axis=0)
+
+    errors = (start.predict(X) - y) / start.y_scale_
+    by_angle = np.concatenate(
+        [
+            peers[ansatz.JAX].variance(uploaded(rows, *layer), coef, own_errors, SHOTS)
+            for rows, own_errors in batches(x, errors)
+        ]
     )
+    variance = by_weight(x**2, by_angle) * (2 / len(x)) ** 2
+    noise, times = ShotNoise(epoch(peers[ansatz.JAX], None), variance, SHOTS), {}
+    for name, peer in peers.items():
+        noise.check(partial(epoch, peer), name)
+        times[name] = seconds(partial(epoch, peer), warm=False)
+    size = f"{SHOTS:,} shots, {start.n_qubits_} qubits, {len(X):,} rows"
+    ours = epoch_seconds(model, X, y, 10, shots=SHOTS)
+    return Timing(f"Regressor's epoch by parameter shift, {size}", "estimator", ours, times)
 
 
 def prediction(model, X):
     peers = {}
     for name, make in ansatz.JAX_PEERS.items():
-        outputs, weights = jax_model(model, make(ansatz.reuploading_gates, model.n_qubits_))
-        step = ansatz.jax_step(outputs, weights, X)
+        step = ansatz.jax_step(jax_outputs(model, make), weights_of(model), X)
         peers[name] = lambda step=step: np.asarray(step())[:, 0] * model.y_scale_ + model.y_mean_
-    job = f"Regressor prediction, 4 qubits, {len(X):,} rows"
+    job = f"Regressor's prediction, {model.n_qubits_} qubits, {len(X):,} rows"
     return race(job, "estimator", lambda: model.predict(X), peers)
 
 
-def accuracy(name, model, rival_name, rival, X, y):
-    folds = KFold(5, shuffle=True, random_state=0)
-    ours, theirs = (
-        cross_val_score(each, X, y, cv=folds).mean()
-        for each in (model, make_pipeline(StandardScaler(), rival))
-    )
-    return Figure(f"{name}, defaults, 5 folds", f"{ours:.3f} ({rival_name}: {theirs:.3f})")
-
-
 def run():
-    yield example_epoch()
+    yield example_fit()
     X, y = datasets.make_friedman1(51_200, 10, noise=1, random_state=0)
-    regressor = QuantumRegressor()
-    yield epoch("Regressor", regressor, X[:768], y[:768], epochs=30)
+    regressor, train = QuantumRegressor(**PLAIN, batch_size=BATCH), (X[:768], y[:768])
+    yield from exact_epochs("Regressor", regressor, *train, 30, ["adjoint", "parameter-shift"])
+    yield sampled_epoch(regressor, *train)
     digits, labels = datasets.load_digits(return_X_y=True)
-    yield epoch("Classifier", QuantumClassifier(), digits[:1792], labels[:1792], epochs=4)
-    for shots in None, 1000:
-        yield epoch_by_shift(X[:768], y[:768], shots)
-    yield prediction(regressor, X)
-
-    regressor, classifier = QuantumRegressor(random_state=0), QuantumClassifier(random_state=0)
-    friedman = datasets.make_friedman1(800, 10, noise=1, random_state=0)
-    yield accuracy("Regressor R² on Friedman 1", regressor, "RBF SVR", SVR(C=30), *friedman)
-    diabetes = datasets.load_diabetes(return_X_y=True)
-    yield accuracy("Regressor R² on diabetes", regressor, "ridge", RidgeCV(), *diabetes)
-    for name in "wine", "breast_cancer":
-        table = getattr(datasets, f"load_{name}")(return_X_y=True)
-        title = f"Classifier accuracy on {name.replace('_', ' ')}"
-        yield accuracy(title, classifier, "RBF SVC", SVC(), *table)
+    classifier = QuantumClassifier(**PLAIN, batch_size=BATCH)
+    yield from exact_epochs("Classifier", classifier, digits[:1792], labels[:1792], 4, ["adjoint"])
+    yield prediction(regressor.set_params(max_iter=30).fit(*train), X)

@@ -1,14 +1,18 @@
-"""One adjoint step of 8 layers of RY, RZ and a CZ ring, on states that leave the cache.
-JAX peers scan over the layers, since XLA needs many minutes to compile them unrolled.
-The 156-qubit rows run as light cones, and no peer's state vector reaches them."""
+"""Gradients of circuits whose state is too large for the processor's cache. Each layer is RY and RZ
+on every qubit, and a ring of CZ.
+
+The JAX peers loop over the layers with `scan`, since unrolled they take many minutes to compile.
+The 156-qubit rows are simulated one [light cone](devices.md#light-cones) at a time, and no peer's
+state vector reaches them.
+"""
 
 import numpy as np
 import pennylane as qml
 import torch
 
 from benchmarks import ansatz
-from benchmarks.harness import Timing, seconds
-from benchmarks.race import race
+from benchmarks.harness import Timing, counted, seconds
+from benchmarks.race import SINGLE_PRECISION, race
 
 GATES = ansatz.ring_gates
 WIDEST_FOR_JAX = 18  # backpropagation keeps a state for each gate
@@ -24,8 +28,8 @@ def light_cones(method, n_wires=156, n_rows=256):
         return [qml.expval(qml.X(wire)) for wire in range(n_wires)]
 
     angles = torch.from_numpy(np.random.default_rng(0).uniform(-3, 3, (n_rows, 2, n_wires)))
-    job = f"Every ⟨X⟩ of a chain, {method} step, {n_wires} qubits, 2 layers, {n_rows} rows"
-    return Timing(job, "QNode", seconds(ansatz.torch_step(chain, angles)))
+    job = f"Gradient of every ⟨X⟩ of a chain by {method}, {n_wires} qubits, 2 layers, {n_rows} rows"
+    return Timing(job, "QNode, torch", seconds(ansatz.torch_step(chain, angles)))
 
 
 def run():
@@ -39,12 +43,10 @@ def run():
             "lightning.qubit": ansatz.torch_step(theirs, tensor),
             "Qulacs": ansatz.qulacs_step(GATES, angles),
         }
-        if n_rows > 1 and n_qubits <= WIDEST_FOR_JAX:
+        if n_qubits <= WIDEST_FOR_JAX:
             for name, row in ansatz.SCANNED_PEERS.items():
                 peers[name] = ansatz.jax_gradient_step(row, angles)
-        job = (
-            f"Adjoint step, {n_qubits} qubits, {n_layers} layers, {n_rows} row{'s' * (n_rows > 1)}"
-        )
-        # Under torch, PennyLane rounds Lightning's values to single precision.
-        yield race(job, "QNode", ansatz.torch_step(ours, tensor), peers, tolerance=1e-5)
+        job = f"Gradient by adjoint, {n_qubits} qubits, {n_layers} layers, {counted(n_rows, 'row')}"
+        step = ansatz.torch_step(ours, tensor)
+        yield race(job, "QNode, torch", step, peers, tolerance=SINGLE_PRECISION)
     yield from map(light_cones, ["adjoint", "parameter-shift"])
