@@ -15,7 +15,7 @@ from sklearn.metrics import root_mean_squared_error as rmse
 from tests.pages import TUTORIALS, examples, read, run_page
 
 NUMBER = re.compile(r"(-?\d+(?:,\d{3})*(?:\.\d*)?(?:e[+-]\d+)?)")
-QUICK = {"inference"}  # the others take over 8 s
+QUICK = {"kernels"}  # the cheapest runs by default, and the others are slow
 # The room for a number, in percent or in units of its last digit, whichever is more. A score model
 # trains to other weights under other versions of its libraries, which moves a coverage by 0.03.
 ROOM = {"regression": 2, "kernels": 2, "inference": 2, "mitigation": 5, "study": 4}
