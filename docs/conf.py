@@ -1,6 +1,7 @@
 """Sphinx's settings for the manual, which `scripts/docs` builds."""
 
 import qdiff
+from qdiff.devices import RowDevice
 
 project = "qdiff"
 release = qdiff.__version__
@@ -14,6 +15,9 @@ extensions = [
     "sphinxcontrib.katex",
 ]
 templates_path = ["_templates"]
+
+default_role = "literal"  # docstrings put code in one backtick or in two
+smartquotes = False  # would curl the quotes of default="auto"
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
@@ -46,5 +50,19 @@ def skip_foreign_members(app, what, name, member, skip, options):
     return True if what == "class" and not module.startswith("qdiff") else None
 
 
+def skip_device_internals(app, what, name, member, skip, options):
+    """Show the methods that a device implements once, on the page of their base class."""
+    owner = getattr(getattr(member, "fget", member), "__qualname__", "").partition(".")[0]
+    implements = hasattr(RowDevice, name) and owner.endswith("Device") and owner != "RowDevice"
+    return True if implements else None
+
+
+def hide_private_arguments(app, what, name, member, options, signature, returns):
+    """A class that takes private arguments is a result, which users never construct."""
+    return ("", returns) if signature and ", _" in signature else None
+
+
 def setup(app):
+    app.connect("autodoc-process-signature", hide_private_arguments)
+    app.connect("autodoc-skip-member", skip_device_internals)
     app.connect("autodoc-skip-member", skip_foreign_members)

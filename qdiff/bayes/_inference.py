@@ -54,6 +54,7 @@ class QuantumInference(Storable):
 
     Examples
     --------
+    >>> from qdiff import BayesianNetwork
     >>> inference = QuantumInference(BayesianNetwork.example("burglary"))
     >>> inference.query("burglary", {"john_calls": "yes"}).table.round(4)
     array([0.9837, 0.0163])
@@ -133,6 +134,7 @@ class QuantumInference(Storable):
 
         Examples
         --------
+        >>> from qdiff import BayesianNetwork
         >>> inference = QuantumInference(BayesianNetwork.example("alarm"))
         >>> best = inference.most_probable(evidence={"BP": "LOW"})
         >>> len(best.state), best.state["TPR"]
@@ -167,6 +169,7 @@ class QuantumInference(Storable):
 
         Examples
         --------
+        >>> from qdiff import BayesianNetwork
         >>> inference = QuantumInference(BayesianNetwork.example("alarm"))
         >>> cost = inference.resources("HYPOVOLEMIA", {"BP": "LOW", "HISTORY": "TRUE"})
         >>> cost.n_qubits, cost.rounds, cost.shots < cost.rejection.shots

@@ -58,6 +58,7 @@ class BayesianNetwork(Storable):
 
     Examples
     --------
+    >>> from qdiff import Node
     >>> network = BayesianNetwork([
     ...     Node("rain", ["no", "yes"], [0.8, 0.2]),
     ...     Node("wet", ["no", "yes"], {"no": [0.9, 0.1], "yes": [0.2, 0.8]}, parents=["rain"]),
@@ -158,7 +159,7 @@ class BayesianNetwork(Storable):
 
     @property
     def wires(self) -> dict[Hashable, list[Hashable]]:
-        """Each node's wires in :meth:`circuit`: its name, or ``name[0]``, ``name[1]`` and so on.
+        """Each node's wires in :meth:`circuit`, labelled ``name``, or ``name[0]`` and so on.
 
         They hold the position of its state in binary, the most significant bit first.
         """

@@ -76,7 +76,7 @@ class Resources:
 
     Examples
     --------
-    >>> from qdiff import QuantumInference
+    >>> from qdiff import BayesianNetwork, QuantumInference
     >>> inference = QuantumInference(BayesianNetwork.example("burglary"))
     >>> cost = inference.resources("burglary", {"john_calls": "yes"}, precision=0.05)
     >>> cost.rounds, cost.two_qubit_gates, cost.rejection.two_qubit_gates

@@ -35,7 +35,10 @@ def _bits(table: np.ndarray, shots: int, rng: np.random.Generator) -> np.ndarray
 
 @dataclass(frozen=True)
 class Distribution:
-    """Exact probabilities, or counts of `shots` draws. The first wire is the highest bit."""
+    """Exact probabilities, or counts of `shots` draws. The first wire is the highest bit.
+
+    `table` has the shape (rows, 2**wires).
+    """
 
     table: Annotated[np.ndarray, "rows 2**wires"]
     shots: int | None = None
@@ -94,7 +97,7 @@ class Distribution:
 
 @dataclass(frozen=True)
 class Bits:
-    """Each shot's bits, as integers."""
+    """Each shot's measured bits, as an integer array of shape (rows, shots, wires)."""
 
     bits: Annotated[np.ndarray, "rows shots wires"]
 
@@ -130,7 +133,10 @@ class Statistics(Protocol):
 
 @dataclass(frozen=True)
 class Expectations:
-    """A request's quantities, from a device that needs no bases: exact, or means over `shots`."""
+    """A request's quantities, from a device that needs no bases: exact, or means over `shots`.
+
+    `values` has the shape (rows, quantities).
+    """
 
     values: Annotated[Array, "rows quantities"]
     shots: int | None = None

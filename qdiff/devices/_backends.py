@@ -118,6 +118,7 @@ def make_qnode(
 
     Examples
     --------
+    >>> from qdiff.devices import make_device
     >>> def circuit(x):
     ...     qml.RY(x, 0)
     ...     return qml.expval(qml.Z(0))

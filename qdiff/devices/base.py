@@ -69,6 +69,7 @@ class RowDevice(Device):
 
     Examples
     --------
+    >>> from qdiff.devices.outcomes import Distribution
     >>> class Coin(RowDevice):  # reads every wire as a fair coin, whatever the gates
     ...     takes_gate = staticmethod(lambda op: op.name == "Hadamard")
     ...

@@ -59,6 +59,7 @@ class TrajectoryDevice(RowDevice, Storable):
     Examples
     --------
     >>> import numpy as np
+    >>> from qdiff import Noise
     >>> device = qml.device("qdiff.trajectory", noise=Noise(damping=np.log(2)))
     >>> qml.QNode(lambda: (qml.X(0), qml.probs(0))[1], device)().round(3)
     array([0.5, 0.5])

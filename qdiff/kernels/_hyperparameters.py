@@ -60,7 +60,7 @@ class TunableKernel(BaseEstimator, Kernel):
 
     @property
     def theta(self) -> Floats:
-        """The hyperparameters that are not fixed: the map's θ, then logarithms of the others."""
+        """The free hyperparameters, which are the map's θ and then the others' logarithms."""
         return np.concatenate([[], *(each.as_trained(each.value.ravel()) for each in self._free())])
 
     @theta.setter

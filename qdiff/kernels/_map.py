@@ -49,7 +49,7 @@ class BaseMap(Storable, BaseEstimator, ABC):
         return []
 
     def clip(self, X: Floats) -> Floats:
-        """Keep an outlier of standardised rows from coming full circle, to look like the mean."""
+        """Return standardised rows as they are. A periodic map may clip their outliers here."""
         return X
 
     def is_differentiable(self, x: Array, theta: Array) -> bool:

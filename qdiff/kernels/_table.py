@@ -45,7 +45,7 @@ class TableMap(BaseMap):
 
     Features fill two or more layers of RX rotations, repeated as needed, with rings of CNOT
     between the layers. The rotations commute, so the kernel depends on x − y alone, and
-    K(x, y) ≈ exp(−``bandwidth``² · mean of wⱼ² (xⱼ − yⱼ)²), like scikit-learn's default RBF kernel.
+    K(x, y) ≈ exp(−bandwidth² · mean of wⱼ² (xⱼ − yⱼ)²), like scikit-learn's default RBF kernel.
     Unlike that, it is periodic, so the estimators clip standardised features at half a period.
 
     Parameters
@@ -92,6 +92,7 @@ class TableMap(BaseMap):
         return {"bandwidth": self._bandwidth()}
 
     def clip(self, X: Floats) -> Floats:
+        """Clip each standardised feature where its angle reaches ±π, so no outlier wraps round."""
         n_features = X.shape[1]
         theta = to_numpy(self.resolve_theta(None, n_features))
         scales, _ = self._scales(np.ones(n_features), theta, self.count_wires(n_features))

@@ -117,9 +117,10 @@ def load(path: FilePath, /, *functions: object, **named: object) -> Any:
     Examples
     --------
     >>> import tempfile, qdiff
+    >>> from qdiff.storage import read_needs, read_notes
     >>> def turn(x): ...
     >>> with tempfile.TemporaryDirectory() as folder:
-    ...     save(qdiff.FeatureMap(turn), path := f"{folder}/map.qdiff", notes={"run": 1})
+    ...     qdiff.save(qdiff.FeatureMap(turn), path := f"{folder}/map.qdiff", notes={"run": 1})
     ...     read_needs(path), read_notes(path), load(path, turn).quantum_function is turn
     (['turn'], {'run': 1}, True)
     """

@@ -44,6 +44,7 @@ class AnsatzLayer(CircuitLayer[AnsatzCircuits]):
     Examples
     --------
     >>> import pennylane as qml
+    >>> from qdiff import Ansatz
     >>> def circuit(x, weights):
     ...     qml.AngleEmbedding(x, wires=[0, 1])
     ...     qml.BasicEntanglerLayers(weights, wires=[0, 1])

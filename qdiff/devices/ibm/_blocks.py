@@ -159,6 +159,7 @@ def is_dry_run() -> bool:
 
     Examples
     --------
+    >>> from qdiff.devices.ibm import dry_run, is_dry_run
     >>> with dry_run():
     ...     is_dry_run()
     True

@@ -79,6 +79,7 @@ class JittedQNode:
 
     Examples
     --------
+    >>> from qdiff import jit
     >>> fast = jit(qml.QNode(lambda: qml.probs(wires=0), qml.device("qdiff.batch")))
     >>> fast(), fast.qnode.device.name
     (array([1., 0.]), 'qdiff.batch')

@@ -87,6 +87,7 @@ class StateDenoiser(Storable, TransformerMixin, BaseEstimator):
 
     Examples
     --------
+    >>> from qdiff import Noise
     >>> from qdiff.diffusion import make_ghz_states
     >>> denoiser = StateDenoiser(Noise(depolarizing=0.01), iterations=10, random_state=0)
     >>> denoiser.fit(make_ghz_states(100, 2, 0)).flagged([[1, 0.1, 0, 1j], [0, 1, 1, 0]])

@@ -38,6 +38,7 @@ class UnravelingProcess:
 
     Examples
     --------
+    >>> from qdiff import Noise
     >>> clean = np.array([[1, 0], [0.6, 0.8], [0, 1]], complex)
     >>> UnravelingProcess.around(clean, Noise(damping=0.1, dephasing=0.1)).n_jumps
     2

@@ -41,6 +41,7 @@ class Estimate:
 
     Examples
     --------
+    >>> from qdiff.circuits.quantities import Basis
     >>> probabilities, draws = np.array([0.8, 0.2]), np.float32([[0.7, 0.3], [0.9, 0.1]])
     >>> Estimate(Basis((0,), "Z"), probabilities, draws, np.False_).expval(qml.Z(0)).round(2)
     np.float64(0.6)

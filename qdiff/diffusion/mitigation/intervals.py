@@ -16,13 +16,20 @@ Result = TypeVar("Result")
 
 
 class Intervals(NamedTuple, Generic[Result]):
-    """A mitigated result with its error bars. Each field has the result's own shape."""
+    """A mitigated result with its error bars. Each field has the result's own shape.
+
+    Attributes
+    ----------
+    value, low, high
+        The estimate, and the ends of its interval.
+    flagged
+        Where the result depends on a flagged circuit or value. Its interval is then infinite.
+    """
 
     value: Result
     low: Result
     high: Result
     flagged: Result
-    """Where the result depends on a flagged circuit or value. Its interval is then infinite."""
 
 
 def intervals(
@@ -40,6 +47,12 @@ def intervals(
         A QNode from :func:`mitigate`, a numeric method of a model from it (``predict`` of a
         regressor, ``predict_proba``, ``decision_function``), or your own function of those.
     level : float, default=0.9
+        The share of the posterior that each interval holds.
+
+    Returns
+    -------
+    Intervals
+        The named tuple ``(value, low, high, flagged)``.
     """
     check_number("level", level, high=1, open_low=True)
     posteriors: list[Uncertain] = []

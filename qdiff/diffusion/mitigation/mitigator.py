@@ -87,6 +87,7 @@ class Mitigator(MitigatorOptions, Storable, BaseEstimator):
 
     Examples
     --------
+    >>> from qdiff import Noise
     >>> def bell(angle):
     ...     qml.RY(angle, 0)
     ...     qml.CNOT((0, 1))

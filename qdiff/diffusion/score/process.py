@@ -11,14 +11,22 @@ Score = Callable[[Tensor, Tensor], Tensor]
 
 
 class Perturbed(NamedTuple):
-    """Points of a forward process, with all that score matching needs to know of them."""
+    """Points of a forward process, with all that score matching needs to know of them.
+
+    Attributes
+    ----------
+    x, t : Tensor
+        The points, and their times.
+    target : Tensor
+        A noisy value whose mean, given ``x`` and ``t``, is the score.
+    weight : Tensor
+        The process's own weight of time ``t`` in the loss.
+    """
 
     x: Tensor
     t: Tensor
     target: Tensor
-    """A noisy value whose mean, given ``x`` and ``t``, is the score."""
     weight: Tensor
-    """The process's own weight of time ``t`` in the loss."""
 
     def select(self, rows: Tensor) -> "Perturbed":
         """The points in ``rows``, each in both of its mirrored draws."""

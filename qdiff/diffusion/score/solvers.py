@@ -43,7 +43,7 @@ def euler_maruyama(
     --------
     Data that are all 2 have the score (2e⁻ᵗ − x) / (1 − e⁻²ᵗ), which leads back to them.
 
-    >>> from qdiff.diffusion import OrnsteinUhlenbeck
+    >>> from qdiff.diffusion import OrnsteinUhlenbeck, last, wiener
     >>> process, noise = OrnsteinUhlenbeck(), wiener((2,), torch.Generator())
     >>> score = lambda x, t: (2 * (-t).exp() - x) / -(-2 * t).expm1()
     >>> last(euler_maruyama(process, score, torch.zeros(2), process.times(64), noise)).round()
@@ -64,7 +64,7 @@ def stochastic_runge_kutta(
 
     Examples
     --------
-    >>> from qdiff.diffusion import OrnsteinUhlenbeck
+    >>> from qdiff.diffusion import OrnsteinUhlenbeck, last, wiener
     >>> process, noise = OrnsteinUhlenbeck(), wiener((2,), torch.Generator())
     >>> score = lambda x, t: (2 * (-t).exp() - x) / -(-2 * t).expm1()
     >>> path = stochastic_runge_kutta(process, score, torch.zeros(2), process.times(64), noise)
@@ -92,7 +92,7 @@ def probability_flow(
     --------
     Under the score of its own prior, the flow stands still.
 
-    >>> from qdiff.diffusion import OrnsteinUhlenbeck
+    >>> from qdiff.diffusion import OrnsteinUhlenbeck, last
     >>> process = OrnsteinUhlenbeck()
     >>> path = probability_flow(process, lambda x, t: -x, torch.ones(2), process.times(256))
     >>> last(path).round(decimals=1)

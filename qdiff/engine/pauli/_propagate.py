@@ -24,7 +24,7 @@ _ARRAYS_AT_ONCE = 4  # the words and the steps, each with its larger copy
 
 
 class TooManyWords(MemoryError):
-    """Pauli propagation would pass its limit of words or of steps.
+    """Pauli propagation would exceed its limit of Pauli words or of recorded operations.
 
     Examples
     --------

@@ -60,6 +60,8 @@ class NoisyCircuit:
 
     Examples
     --------
+    >>> from qdiff.circuits.quantities import Basis
+    >>> from qdiff.noise import Drift, Instruction, Noise
     >>> flip, basis = Instruction(qml.RX(0.0, 0), column=0), Basis((0,), "Z")
     >>> circuit = NoisyCircuit([flip], [basis], Noise(readout=0.1), {0: 0})
     >>> circuit.probabilities([[0.0], [np.pi]], Drift(readout=[1, 2])).round(3).tolist()

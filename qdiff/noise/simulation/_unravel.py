@@ -58,6 +58,7 @@ class Paths(NamedTuple):
 
     Examples
     --------
+    >>> from qdiff import Noise, unravel
     >>> unravel([[1, 0]], Noise(damping=0.1), steps=4, paths=True).states.shape
     (1, 5, 2)
     """
@@ -117,6 +118,7 @@ def unravel(
 
     Examples
     --------
+    >>> from qdiff import Noise
     >>> states = unravel(np.tile([0, 1], (1000, 1)), Noise(damping=0.5), random_state=0)
     >>> print(np.mean(abs(states[:, 1]) ** 2).round(3), np.exp(-0.5).round(3))
     0.607 0.607

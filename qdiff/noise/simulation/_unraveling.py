@@ -48,6 +48,7 @@ class Unraveling:
 
     Examples
     --------
+    >>> from qdiff import Noise
     >>> equation, kicks = Unraveling(Noise(damping=0.1), 1), np.array([[0.3]])
     >>> later = equation.step(np.array([[0, 1]]), kicks, 0.1)
     >>> np.allclose(equation.step(later, -kicks, -0.1), [[0, 1]])
