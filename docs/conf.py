@@ -17,7 +17,7 @@ extensions = [
 templates_path = ["_templates"]
 
 default_role = "literal"  # docstrings put code in one backtick or in two
-smartquotes = False  # would curl the quotes of default="auto"
+smartquotes_action = "De"  # dashes and ellipses only, so that default="auto" stays as it is
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4

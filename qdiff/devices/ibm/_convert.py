@@ -73,7 +73,7 @@ def observables(words: Sequence[Word], qubits: Sequence[int], width: int) -> lis
 
 
 def takes_gate(op: Operator) -> bool:
-    """Whether ``op`` has a Qiskit gate, in pennylane-qiskit's converter or in `_append`."""
+    """Whether ``op`` converts to a Qiskit gate. Any other is decomposed first."""
     return op.name in _GATES or _is_only_a_matrix(op)
 
 

@@ -20,9 +20,9 @@ class Intervals(NamedTuple, Generic[Result]):
 
     Attributes
     ----------
-    value, low, high
+    value, low, high : number or array
         The estimate, and the ends of its interval.
-    flagged
+    flagged : bool or array
         Where the result depends on a flagged circuit or value. Its interval is then infinite.
     """
 
