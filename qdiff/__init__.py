@@ -3,9 +3,6 @@
 Names load on first use, so importing the package costs nothing.
 """
 
-from importlib import import_module
-from typing import Any
-
 from qdiff._lazy import lazy_names
 
 __version__ = "0.4.0"
@@ -35,14 +32,7 @@ _EXPORTS = {
     ".diffusion": ("ExpvalMitigator", "Mitigator", "StateDenoiser", "intervals", "mitigate"),
     ".storage": ("load", "save"),
 }
-_find = lazy_names(__name__, _EXPORTS)
 
 __all__ = sorted(["datasets", *(name for names in _EXPORTS.values() for name in names)])
 
-
-def __getattr__(name: str) -> Any:
-    return import_module("qdiff.datasets") if name == "datasets" else _find(name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_names(__name__, _EXPORTS)

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import hydra
@@ -96,8 +96,16 @@ def _job(config: DictConfig) -> Mapping[str, object]:
     from qdiff.cli._run import run_task  # not needed for the help
 
     job = HydraConfig.get()
+    task = job.runtime.choices["task"]
     try:
-        return run_task(job.runtime.choices["task"], config, Path(job.runtime.output_dir))
+        if task not in task_names():
+            raise ValueError(
+                f"There is no code for task={task}. To keep your settings in a file, put it in "
+                "experiment/ rather than task/, and give +experiment=NAME."
+            )
+        # Under hydra.job.chdir, a run would find neither its inputs nor its checkpoints.
+        with chdir(job.runtime.cwd):
+            return run_task(task, config, Path(job.runtime.output_dir))
     except Exception as error:
         # In a sweep, Hydra goes on with the other jobs, and then says which one failed.
         if job.mode == RunMode.MULTIRUN:

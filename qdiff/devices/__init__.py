@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 # Reading the IBM journal needs no simulator.
-__getattr__ = lazy_names(
+__getattr__, __dir__ = lazy_names(
     __name__,
     {
         "qdiff.circuits.templates": ("AngleTemplate",),

@@ -26,6 +26,20 @@ def test_the_package_and_the_help_import_nothing_heavy(code):
     assert not imported_by(code) & (HEAVY | {"numpy"})
 
 
+def test_lazy_names_are_listed_and_public_modules_load_on_use():
+    code = (
+        "import qdiff; devices = qdiff.devices; "
+        "assert {'BatchDevice', 'traits_of'} <= set(dir(devices)); "
+        "assert 'IBMDevice' in dir(devices.ibm); "
+        "assert not hasattr(devices, 'typo') and not hasattr(devices, 'no.such'); "
+        "devices.ibm.fetch_jobs('no-journal'); devices.ibm.cancel_jobs(job_dir='no-journal'); "
+        "sys.modules['done'] = sys"
+    )
+    modules = imported_by(code)
+    assert "done" in modules
+    assert not modules & HEAVY
+
+
 def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow, id=values[0].split()[0])
 

@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -101,6 +102,16 @@ def test_users_text_stays_text(sweep, toy):
     assert texts(result.figure.axes[0].get_xticklabels())[1] == r"\$5_{ to \$6"
 
 
+def test_long_values_are_labelled_by_where_they_differ(sweep, toy):
+    paths = ",".join(f"experiments/{site}/processed/table.csv" for site in ("north", "south"))
+    targets = ",".join(
+        f"{end} of the yearly {n} total of the site" for end, n in ("aa", "ab", "ba")
+    )
+    figure = sweep(f"data.path={paths}", f"data.target={targets}").figure
+    assert texts(figure.legends[0].texts) == ["data.path = …north…", "data.path = …south…"]
+    assert len(set(texts(figure.axes[0].get_xticklabels()))) == 3
+
+
 def test_a_sweep_goes_on_past_a_failed_run_and_shows_it(sweep, toy):
     result = sweep("seed=-1,1,2")
     assert (result.code, "seed must be" in result.err) == (1, True)
@@ -120,7 +131,19 @@ def test_ctrl_c_leaves_a_summary_of_what_has_run(sweep, toy):
     result = sweep("layers=1,2", "seed=1,99")
     assert result.code == 130
     rows = result.table[["layers", "seed", "status"]].to_numpy().tolist()
-    assert rows == [[1, 1, "finished"], [1, 99, "unfinished"]]
+    assert rows[:2] == [[1, 1, "finished"], [1, 99, "unfinished"]]
+    assert rows[2:] == [[2, 1, "not started"], [2, 99, "not started"]]
+    assert result.table["run"].tolist() == [0, 1, 2, 3]
+    assert "3 of 4 runs" in result.figure.get_suptitle()
+
+
+def test_a_glob_of_experiments_is_planned_like_any_list(sweep, toy, tmp_path):
+    (tmp_path / "experiment").mkdir()
+    for name, seed in ("a", 1), ("b", 99), ("c", 2):
+        (tmp_path / f"experiment/{name}.yaml").write_text(f"# @package _global_\nseed: {seed}")
+    table = sweep("+experiment=glob(*)", "--config-dir=.").table
+    assert table["experiment"].tolist() == ["a", "b", "c"]
+    assert table["status"].tolist() == ["finished", "unfinished", "not started"]
 
 
 def test_a_reused_folder_shows_only_the_last_sweep(sweep, toy):
@@ -138,7 +161,19 @@ def test_a_sweep_that_cannot_start_leaves_the_last_summary(sweep, toy):
     assert (result.code, result.table["seed"].tolist()) == (1, [1, 2])
 
 
-def test_runs_may_have_any_folders_and_work_in_them(sweep, toy):
+def test_paths_start_where_the_command_did_also_under_chdir(sweep, tmp_path, monkeypatch):
+    (tmp_path / "table.csv").write_text("12345")
+
+    def run(config, output):
+        return {"size": Path(config.data.path).stat().st_size}
+
+    monkeypatch.setattr(regression, "run", run)
+    result = sweep("data.path=table.csv", "hydra.job.chdir=true")
+    assert result.table["size"].tolist() == [5]
+    assert (result.folder / "0/metrics.json").exists()
+
+
+def test_runs_may_have_any_folders(sweep, toy):
     folders = "hydra.sweep.subdir=by/${hydra.job.override_dirname}"
     result = sweep("seed=1,2", folders, "hydra.job.chdir=true")
     assert result.table["folder"].tolist() == ["by/seed=1", "by/seed=2"]
@@ -213,6 +248,17 @@ def test_ctrl_c_under_a_launcher_leaves_a_summary(command, tmp_path):
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
     assert "finished" in set(pd.read_csv(tmp_path / "study/summary.csv")["status"])
+
+
+def test_slurm_off_a_cluster_gets_one_line(refused, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "launcher=joblib" in refused("launcher=slurm", "seed=0")
+
+
+def test_a_task_file_without_code_gets_one_line(refused, tmp_path):
+    (tmp_path / "task").mkdir()
+    (tmp_path / "task/mine.yaml").write_text("# @package _global_\nlayers: 2")
+    assert "+experiment=NAME" in refused("task=mine", "--config-dir=.")
 
 
 def test_the_slurm_config_selects_submitit(command):

@@ -1,14 +1,15 @@
 """A sweep's picture: a panel for each metric, with one key across and a series for the others."""
 
 import math
+import re
 import statistics
 from collections.abc import Iterable, Sequence
-from itertools import cycle
+from itertools import cycle, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from qdiff._plotting import PALETTE, caption, name_ticks
+from qdiff._plotting import PALETTE, caption, literal, name_ticks
 from qdiff.cli._sweeps.records import Run, Setting
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ SEED_KEYS = ("seed", "data.split_seed")
 _MARKERS = "osD^vPX<>"
 _MOST_TICKS = 8
 _CHARACTERS_A_PANEL = 44
+_LONGEST_NAME = 24
 _LINE_HEIGHT = 0.15  # inches
 
 
@@ -52,7 +54,7 @@ class _Axis:
     def label(self, axes: "Axes") -> None:
         axes.set_xlabel(caption(self.key or ""))
         if not self.is_numeric:
-            names = [caption(value, 24) for value in self.values]
+            names = list(_short_names(self.values).values())
             name_ticks(axes, range(len(names)), names, room=_CHARACTERS_A_PANEL)
             axes.set_xlim(-0.5, len(names) - 0.5)
             return
@@ -100,7 +102,13 @@ def draw_summary(panels: list["Axes"], points: dict[str, list[Point]], runs: lis
         axes.set_ylabel(caption(name, 36))
         axis.label(axes)
     if len(keys) > 1:
-        _add_legend(panels, {each: handles[each] for each in series if each in handles})
+        names = {key: _short_names(swept[key]) for key in keys}
+        labels = {
+            each: ", ".join(f"{caption(key)} = {names[key][value]}" for key, value in each)
+            for each in series
+            if each in handles
+        }
+        _add_legend(panels, [handles[each] for each in labels], list(labels.values()))
 
 
 def _draw_series(
@@ -131,14 +139,10 @@ def _styles(count: int) -> list[dict[str, Any]]:
     return [{"color": c, "marker": m} for c, m in zip(colours, cycle(_MARKERS), strict=False)]
 
 
-def _add_legend(panels: list["Axes"], handles: dict[Any, Any]) -> None:
+def _add_legend(panels: list["Axes"], handles: list[Any], labels: list[str]) -> None:
     figure, room = panels[0].figure.figure, _CHARACTERS_A_PANEL * min(len(panels), 2)
-    labels = [
-        ", ".join(f"{caption(key, 24)} = {caption(value, 24)}" for key, value in settings)
-        for settings in handles
-    ]
     columns = int(np.clip(room * 1.3 // (max(map(len, labels)) + 8), 1, len(labels)))
-    figure.legend(handles.values(), labels, loc="outside lower center", ncols=columns)
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
     figure.set_figheight(figure.get_figheight() + _LINE_HEIGHT * math.ceil(len(labels) / columns))
 
 
@@ -153,6 +157,26 @@ def _explain(points: dict[str, list[Point]], runs: list[Run]) -> str:
     if missing := sum(run.status != "finished" for run in runs):
         lines.append(f"{missing} of {len(runs)} runs failed or did not finish")
     return "\n".join(lines or ["The runs have no numbers to draw"])
+
+
+def _short_names(values: list[Setting]) -> dict[Setting, str]:
+    """Labels that tell a key's values apart. Long ones, such as paths, lose what they all share."""
+    texts = [f"{value:.12g}" if isinstance(value, float) else str(value) for value in values]
+    if len(texts) > 1 and max(map(len, texts)) > _LONGEST_NAME:
+        words = [re.findall(r"\w+|\W", text) for text in texts]
+        start = _shared_length(words)
+        end = _shared_length([each[start:][::-1] for each in words])
+        before, after = "…" if start else "", "…" if end else ""
+        texts = [before + "".join(each[start : len(each) - end]) + after for each in words]
+    names = [caption(text, _LONGEST_NAME) for text in texts]
+    if len(set(names)) < len(names):
+        names = [literal(text) for text in texts]
+    return dict(zip(values, names, strict=True))
+
+
+def _shared_length(lists: list[list[str]]) -> int:
+    """The number of items that all these lists start with."""
+    return len(list(takewhile(lambda items: len(set(items)) == 1, zip(*lists, strict=False))))
 
 
 def _distinct(values: Iterable[Any]) -> list[Any]:

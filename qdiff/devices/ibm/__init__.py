@@ -35,7 +35,7 @@ __all__ = [
     "restart_seed",
 ]
 
-__getattr__ = lazy_names(
+__getattr__, __dir__ = lazy_names(
     __name__,
     {
         "._account": ("Quota", "quotas"),

@@ -69,9 +69,9 @@ def fetch_jobs(job_dir: Folder = None) -> list[JobRecord]:
     []
     """
 
-    from qdiff.devices.ibm import _client
-
     def fetch(entry: Entry, job: "RuntimeJobV2") -> None:
+        from qdiff.devices.ibm import _client
+
         if _client.patiently(job.done) and (
             results := _client.patiently(partial(_client.fetch, job))
         ):
@@ -96,9 +96,9 @@ def cancel_jobs(job_ids: Sequence[str] | None = None, job_dir: Folder = None) ->
             f"The journal has no job {', '.join(unknown)}. List its jobs for their ids."
         )
 
-    from qdiff.devices.ibm import _client
-
     def cancel(entry: Entry, job: "RuntimeJobV2") -> None:
+        from qdiff.devices.ibm import _client
+
         is_meant = job_ids is None or job.job_id() in job_ids
         if is_meant and not is_dry_run() and not _client.patiently(job.in_final_state):
             _client.patiently(job.cancel)
