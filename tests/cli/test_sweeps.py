@@ -90,10 +90,17 @@ def test_a_numeric_key_runs_across_and_the_others_make_series(sweep, toy):
     assert result.table[["epochs", "metrics.epochs"]].iloc[1].tolist() == [100, 3]
     (axes,) = result.figure.axes
     assert (axes.get_xlabel(), axes.get_xscale()) == ("epochs", "log")
-    assert texts(result.figure.legends[0].texts) == [
-        "edges = [[0,1]], early_stopping = true",
-        "edges = null, early_stopping = true",
-    ]
+    (legend,) = result.figure.legends
+    assert legend.get_title().get_text() == "edges, early_stopping"
+    assert texts(legend.texts) == ["[[0,1]], true", "null, true"]
+
+
+def test_a_legend_of_many_keys_is_not_cut_off(sweep, toy):
+    keys = ("learning_rate", "weight_scale", "early_stopping", "data.categories", "diff_method")
+    figure = sweep(
+        "layers=1,2", "data.encoding=choice(a)", *(f"{k}=choice(a)" for k in keys)
+    ).figure
+    assert figure.legends[0].get_window_extent().width < figure.bbox.width
 
 
 def test_users_text_stays_text(sweep, toy):

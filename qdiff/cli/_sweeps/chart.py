@@ -21,7 +21,6 @@ _MARKERS = "osD^vPX<>"
 _MOST_TICKS = 8
 _CHARACTERS_A_PANEL = 44
 _LONGEST_NAME = 24
-_LINE_HEIGHT = 0.15  # inches
 
 
 class Point(NamedTuple):
@@ -100,15 +99,17 @@ def draw_summary(panels: list["Axes"], points: dict[str, list[Point]], runs: lis
         if min(values) > 0 and max(values) > 100 * min(values):
             axes.set_yscale("log")
         axes.set_ylabel(caption(name, 36))
+        if len(series) > 3:
+            axes.set_xmargin(0.1)  # room for the shifts
         axis.label(axes)
     if len(keys) > 1:
         names = {key: _short_names(swept[key]) for key in keys}
-        labels = {
-            each: ", ".join(f"{caption(key)} = {names[key][value]}" for key, value in each)
-            for each in series
-            if each in handles
-        }
-        _add_legend(panels, [handles[each] for each in labels], list(labels.values()))
+        drawn = [each for each in series if each in handles]
+        labels = [", ".join(names[key][value] for key, value in each) for each in drawn]
+        title = ", ".join(caption(key) for key in keys if key != across)
+        if len(keys) == 2:  # one key is short enough to stand in each label
+            labels, title = [f"{title} = {label}" for label in labels], ""
+        _add_legend(panels, [handles[each] for each in drawn], labels, title)
 
 
 def _draw_series(
@@ -139,11 +140,12 @@ def _styles(count: int) -> list[dict[str, Any]]:
     return [{"color": c, "marker": m} for c, m in zip(colours, cycle(_MARKERS), strict=False)]
 
 
-def _add_legend(panels: list["Axes"], handles: list[Any], labels: list[str]) -> None:
+def _add_legend(panels: list["Axes"], handles: list[Any], labels: list[str], title: str) -> None:
     figure, room = panels[0].figure.figure, _CHARACTERS_A_PANEL * min(len(panels), 2)
     columns = int(np.clip(room * 1.3 // (max(map(len, labels)) + 8), 1, len(labels)))
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns)
-    figure.set_figheight(figure.get_figheight() + _LINE_HEIGHT * math.ceil(len(labels) / columns))
+    legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
+    width, height = legend.get_window_extent().size / figure.dpi
+    figure.set_size_inches(max(figure.get_figwidth(), width + 0.1), figure.get_figheight() + height)
 
 
 def _explain(points: dict[str, list[Point]], runs: list[Run]) -> str:
