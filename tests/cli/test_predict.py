@@ -6,6 +6,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 import qdiff
+from qdiff.cli.tasks.regression import EXAMPLE
 
 pytestmark = pytest.mark.usefixtures("unrendered")
 # One design, trained once, where the defaults would compare several.
@@ -170,3 +171,40 @@ def test_the_command_and_not_the_file_chooses_the_backend(run_task, frame, model
     assert 0 < (sampled - exact).abs().max() < 0.1
     other = run_task("task=predict", model, "data.path=train.csv", "shots=10000", "seed=1")
     assert not predictions(other).equals(sampled)
+
+
+@pytest.mark.parametrize("method", ["readout", pytest.param("counts", marks=pytest.mark.slow)])
+def test_mitigation_applies_on_the_backend_that_it_was_learnt_for(run_task, method):
+    X = np.linspace(-1, 1, 8)[:, None]
+    np.savetxt("new.csv", X, header="x", comments="")
+    # The prediction is ⟨Z⟩ itself, which readout errors shift by about 0.01.
+    model = qdiff.QuantumRegressor(random_state=0).set_params(**EXAMPLE | {"max_iter": 1})
+    exact = model.fit(X, X[:, 0]).predict(X)
+    model.set_params(backend="fake_manila", shots=10**5)
+    qdiff.save(model, "raw.qdiff")
+    quick = {"iterations": 200, "simulations": 2048}
+    qdiff.save(qdiff.mitigate(model, X, method=method, **quick), "mitigated.qdiff")
+
+    def predict(name, *keys):
+        return run_task("task=predict", f"model={name}.qdiff", "data.path=new.csv", *keys)
+
+    noisy = ("backend=fake_manila", "shots=100000")
+    raw, kept = predict("raw", *noisy), predict("mitigated", *noisy)
+    assert ("mitigated" not in raw.metrics, kept.metrics["mitigated"]) == (True, True)
+    assert abs((predictions(kept) - exact).mean()) < abs((predictions(raw) - exact).mean()) / 3
+    assert not predictions(predict("mitigated", *noisy, "seed=1")).equals(predictions(kept))
+    elsewhere = predict("mitigated")
+    assert not elsewhere.metrics["mitigated"]
+    assert "is for backend=fake_manila" in elsewhere.out
+    np.testing.assert_allclose(predictions(elsewhere), exact, atol=1e-9)
+
+
+def test_mitigation_for_a_device_object_is_said_not_to_apply(run_task):
+    X = np.linspace(-1, 1, 8)[:, None]
+    np.savetxt("new.csv", X, header="x", comments="")
+    model = qdiff.QuantumRegressor(n_qubits=1, n_layers=1, max_iter=2).fit(X, X[:, 0])
+    model.set_params(backend=qml.device("qdiff.trajectory", noise=qdiff.Noise(readout=0.1)))
+    qdiff.save(qdiff.mitigate(model, X, method="readout"), "mine.qdiff")
+    result = run_task("task=predict", "model=mine.qdiff", "data.path=new.csv")
+    assert not result.metrics["mitigated"]
+    assert "does not apply" in result.out

@@ -1,5 +1,6 @@
 """``task=predict``: a saved model's predictions for the rows of a table."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 from omegaconf import DictConfig
 from sklearn.base import BaseEstimator
 
+from qdiff._arrays import is_instance
 from qdiff.cli._ansatz import load_function
 from qdiff.cli._dataset import Schema, drop_incomplete
 from qdiff.cli._output import Metrics, Output
 from qdiff.cli._reports import evaluate, write_predictions
 from qdiff.cli._tables import Table, closest, listed, read_table
 from qdiff.storage import load, read_needs, read_notes
+
+logger = logging.getLogger(__name__)
 
 
 def run(config: DictConfig, output: Output) -> Metrics:
@@ -28,11 +32,7 @@ def run(config: DictConfig, output: Output) -> Metrics:
             f"{path} holds a {type(model).__name__}, which does not predict from a table. "
             "Use it in Python, through qdiff.load."
         )
-    # The config decides where circuits run: a file never sends anyone's job to a paid processor.
-    settings = {key: config[key] for key in ("backend", "shots", "n_jobs", "torch_device")}
-    settings["random_state"] = config.seed
-    keys = {name: name.rpartition("__")[2] for name in model.get_params()}
-    model.set_params(**{name: settings[key] for name, key in keys.items() if key in settings})
+    mitigation = _configure(model, config, names_backend="backend" not in read_needs(path))
 
     notes = read_notes(path)
     schema = Schema(**notes["table"]) if "table" in notes else _schema_of(model)
@@ -44,12 +44,12 @@ def run(config: DictConfig, output: Output) -> Metrics:
     targets = [name for name in map(table.match, schema.targets) if name]
     if len(targets) < len(schema.targets) or table.complete(targets).cells.empty:
         write_predictions(model, X, None, schema, output)
-        return {"rows": len(X)}
+        return {"rows": len(X), **mitigation}
     # A row without its target is still predicted, but cannot be scored.
     scored = table.complete(targets) if config.data.missing else table
     y, is_scored = _truth(model, scored, schema), X.index.isin(scored.cells.index)
     predicted = write_predictions(model, X, y, schema, output, is_scored)
-    return {"rows": len(X)} | evaluate(y, predicted[is_scored], schema, output)
+    return {"rows": len(X), **mitigation} | evaluate(y, predicted[is_scored], schema, output)
 
 
 def _load(path: Path, config: DictConfig) -> Any:
@@ -64,6 +64,34 @@ def _load(path: Path, config: DictConfig) -> Any:
         )
     backend = {"backend": config.backend} if "backend" in needs else {}
     return load(path, *[function] if function else [], **backend)
+
+
+def _configure(model: BaseEstimator, config: DictConfig, *, names_backend: bool) -> dict[str, bool]:
+    """Apply the command's keys. For a model saved with mitigation, return whether that applies.
+
+    The config decides where circuits run: a file never sends anyone's job to a paid processor.
+    """
+    settings = {key: config[key] for key in ("backend", "shots", "n_jobs", "torch_device")}
+    settings["random_state"] = config.seed
+    mitigation = {}
+    for name, saved in model.get_params().items():
+        if (key := name.rpartition("__")[2]) not in settings:
+            continue
+        value = settings[key]
+        if is_instance(saved, "qdiff.diffusion.mitigation.base", "BaseMitigatedDevice"):
+            mitigation["mitigated"] = names_backend and saved.backend == value
+            if mitigation["mitigated"]:
+                value = saved.with_backend(value, config.seed)
+            elif names_backend:
+                note = "The model's mitigation is for backend=%s, so it does not apply to this run."
+                logger.warning(note, saved.backend)
+            else:
+                logger.warning(
+                    "The model's mitigation is for a device that the file does not name, so it "
+                    "does not apply to this run. In Python, give that device to qdiff.load."
+                )
+        model.set_params(**{name: value})
+    return mitigation
 
 
 def _schema_of(model: BaseEstimator) -> Schema:

@@ -41,6 +41,10 @@ class BaseMitigatedDevice(RowDevice, Storable):
     def shifts_every_gate(self) -> bool:  # type: ignore[override]
         return self._device.shifts_every_gate
 
+    def with_backend(self, backend: Backend, seed: Seed = None) -> Self:
+        """A copy that runs on ``backend``, which must have the noise that this one learnt."""
+        return self._from_stored(self._to_stored() | {"backend": backend, "seed": seed})
+
     def _check_learnt(self) -> None:
         """Refuse real runs of a mitigator whose known circuits were only priced."""
         if self._is_provisional and not fits_are_provisional():
