@@ -144,7 +144,7 @@ def _add_legend(panels: list["Axes"], handles: list[Any], labels: list[str], tit
     figure, room = panels[0].figure.figure, _CHARACTERS_A_PANEL * min(len(panels), 2)
     columns = int(np.clip(room * 1.3 // (max(map(len, labels)) + 8), 1, len(labels)))
     legend = figure.legend(handles, labels, loc="outside lower center", ncols=columns, title=title)
-    width, height = legend.get_window_extent().size / figure.dpi
+    width, height = np.divide(legend.get_window_extent().size, figure.dpi)
     figure.set_size_inches(max(figure.get_figwidth(), width + 0.1), figure.get_figheight() + height)
 
 
