@@ -11,7 +11,7 @@ seed: 0  # of the model and the shots
 n_jobs: null  # joblib workers, for the work that can be spread
 torch_device: cpu
 progress: true  # progress bars, when the output is a terminal
-checkpoint_dir: outputs/checkpoints  # the same command resumes a broken run; null keeps none
+checkpoint_dir: outputs/checkpoints  # the same command resumes an interrupted run; null keeps none
 
 plot:
   format: png  # pdf, svg, or a list of them

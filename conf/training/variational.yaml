@@ -10,7 +10,7 @@ batches: null  # steps in an epoch
 threshold: null  # stop once the training loss is below this
 penalty: null  # sparse or ridge
 alpha: null  # its strength
-weight_scale: null  # the spread of the first weights; raise it for quick oscillations
+weight_scale: null  # the spread of the initial weights; raise it for quick oscillations
 early_stopping: null
 patience: null  # epochs without gain before stopping
 diff_method: parameter-shift
