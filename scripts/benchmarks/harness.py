@@ -1,5 +1,6 @@
 """What every suite shares: the row that it reports, and how a call is timed."""
 
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -31,9 +32,13 @@ class Figure:
 
 
 def timed(call: Callable[..., object], *arguments: object) -> tuple[object, float]:
-    """The result of one call, and its time."""
-    start = time.perf_counter()
-    return call(*arguments), time.perf_counter() - start
+    """The result of one call, and its time. As in `timeit`, the garbage collector waits."""
+    gc.disable()  # with all peers imported, one full pass takes half a second
+    try:
+        start = time.perf_counter()
+        return call(*arguments), time.perf_counter() - start
+    finally:
+        gc.enable()
 
 
 def seconds(call: Callable[[], object], *, budget: float = 0.3, warm: bool = True) -> float:
