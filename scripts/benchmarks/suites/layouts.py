@@ -86,7 +86,7 @@ def regressor():
     yield Timing(job, "estimator", seconds(lambda: model.predict(test[0])))
     for action, call in (
         ("that prediction", lambda: model.predict(test[0])),
-        ("a fit of 1,000 rows", lambda: model.fit(*train)),
+        ("an epoch of 1,000 rows", lambda: _fit(model, 1, *train)),
     ):
         yield Timing(f"{name}: pricing {action}", "dry_run", seconds(partial(_priced, call)))
 

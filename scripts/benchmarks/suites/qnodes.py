@@ -182,8 +182,21 @@ def by_binomial_draws(function, n_wires, weights, rows):
     return call
 
 
+def clear_of_noise(function, n_wires, weights, x):
+    """A sum's terms get the signs of their expectations. Random ones would cancel to about 0."""
+    observable = function(weights, x).obs
+    if not isinstance(observable, qml.Hamiltonian):
+        return function
+    coefficients, words = observable.terms()
+    each_word = measuring(function, lambda _: [qml.expval(word) for word in words])
+    signed = np.copysign(coefficients, on("qdiff.batch", each_word, n_wires)(weights, x))
+    hamiltonian = qml.Hamiltonian(signed, words)
+    return measuring(function, lambda _: qml.expval(hamiltonian))
+
+
 def with_shots(job, function, n_wires, weights, rows):
     x = rows.squeeze(0) if len(rows) == 1 else rows
+    function = clear_of_noise(function, n_wires, weights, x)
     moments = measuring(function, lambda observable: (qml.expval(observable), qml.var(observable)))
     noise = ShotNoise(*on("qdiff.batch", moments, n_wires)(weights, x), SHOTS)
     plain = on("qdiff.batch", function, n_wires, shots=SHOTS)
