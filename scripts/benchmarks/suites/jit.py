@@ -4,7 +4,8 @@ derivatives.
 A *first gradient* is of a circuit that the process has not seen, so ours includes the trace. Its
 peers are the devices that compile nothing, and JAX's compilation is only shown. The training steps
 have three layers, each an embedding and a `StronglyEntanglingLayers`. The physics-informed loss is
-that of the equation u′ + u = 0, so its gradient holds a second derivative.
+that of the equation u′ + u = 0, so its gradient holds a second derivative. By parameter shift, that
+takes thousands of circuits for each point.
 """
 
 import jax
