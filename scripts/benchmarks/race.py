@@ -8,7 +8,7 @@ from qdiff._arrays import to_numpy
 
 ROUNDING = 1e-9
 #: Under torch, PennyLane rounds Lightning's values to single precision.
-SINGLE_PRECISION = 1e-5
+SINGLE_PRECISION = 1e-6
 
 
 def race(job, interface, ours, peers, *, references=None, noise=None, tolerance=ROUNDING, note=""):

@@ -22,7 +22,7 @@ import torch
 from benchmarks import networks
 from benchmarks.harness import Figure, seconds
 from benchmarks.networks import QUERIES, SHOTS, STANDARD, answer, by_name, random_queries
-from benchmarks.race import SINGLE_PRECISION, race
+from benchmarks.race import race
 from benchmarks.shot_noise import ShotNoise
 from qdiff import BayesianNetwork, Node, QuantumInference
 
@@ -119,7 +119,6 @@ def sensitivity():
         gradient("qdiff.batch"),
         {},
         references={NO_CIRCUIT: gradient("auto"), "lightning.qubit": gradient("lightning.qubit")},
-        tolerance=SINGLE_PRECISION,
     )
 
 

@@ -30,7 +30,6 @@ from qdiff._graphs import in_layers
 from qdiff.noise import Patch, best_qubits, find_backend
 
 WIRES, SHOTS = 100, 1000
-AER_ROUNDING = 1e-5  # it drops the smallest terms of its noise channels
 
 
 def run():
@@ -178,7 +177,7 @@ def idle_decay(n_wires, n_rows, n_layers=4):
         return np.array([result.data(row)["probabilities"] for row in range(n_rows)])
 
     job = f"Probabilities with idle qubits decaying, {n_wires} qubits of fake_fez, {n_rows} rows"
-    return race(job, "QNode", ours, {"Aer": theirs}, tolerance=AER_ROUNDING)
+    return race(job, "QNode", ours, {"Aer": theirs}, tolerance=1e-7)
 
 
 def along_a_chain(patch):
