@@ -17,6 +17,7 @@ from scipy.linalg import schur
 from qdiff._arrays import Array, is_traced, to_numpy
 from qdiff._paulis import PAULIS
 from qdiff.circuits.operators import generator_matrix, has_one_angle, is_batched, varies
+from qdiff.circuits.tracer import UntraceableError, holds_traced
 
 _NAMED_ROTATIONS = {
     "X": qml.RX,
@@ -47,6 +48,8 @@ def from_matrix(op: Operator) -> list[Operator]:
             f"{op.name} is a trainable matrix on {len(op.wires)} wires, and the limit is "
             f"{_MOST_TRAINABLE_WIRES}. Write it as rotations, or use default.qubit."
         )
+    if holds_traced(matrix):  # stand-ins are real, and NumPy 2.5 crashes on their failed products
+        raise UntraceableError(f"an argument enters the matrix of {op.name}")
     matrix = qml.math.cast(matrix, "complex128")
     constant = _value(matrix)
     change = qml.math.convert_like(constant.conj().T, matrix) @ (matrix - qml.math.detach(matrix))

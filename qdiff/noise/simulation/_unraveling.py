@@ -63,7 +63,7 @@ class Unraveling:
         rates = np.zeros(n_wires)
         for matrix, wires in self.jumps:
             rates[list(wires)] += np.linalg.norm(matrix, 2) ** 2
-        self._rate, self._is_calibration = rates.max(), bool(noise.gates)
+        self._rate, self._is_calibration = float(rates.max()), bool(noise.gates)
         self._hamiltonian = Hamiltonian(hamiltonian, n_wires)
         self._wire_steps = WireSteps(self.jumps)
         self._shared = [index for index, jump in enumerate(self.jumps) if len(jump.wires) > 1]

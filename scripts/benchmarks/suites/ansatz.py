@@ -4,7 +4,7 @@ There is no peer here: each row stands beside qdiff's own built-in or narrow cir
 All learn scikit-learn's Friedman 1, with 10 features. The user's circuit is the built-in one,
 written out gate by gate, and a fit's time includes its trace. Width costs little because of a short
 cut: without shots, [Pauli propagation](pauli.md) runs no shifted circuit, and gets the same
-gradient in one backward sweep.
+gradient in one backward pass.
 """
 
 from itertools import pairwise
