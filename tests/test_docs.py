@@ -7,13 +7,18 @@ import pytest
 from tests.pages import ROOT, TUTORIALS, examples, read, run_page
 
 MANUAL = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW = {"variational", "denoising", "mitigation", "mitigation-counts", "layouts"}  # they train
 
 
 def name_of(page):
     return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
-@pytest.mark.parametrize("page", list(filter(examples, MANUAL)), ids=name_of)
+def marked(page):
+    return pytest.param(page, marks=[pytest.mark.slow] if page.stem in SLOW else [])
+
+
+@pytest.mark.parametrize("page", list(map(marked, filter(examples, MANUAL))), ids=name_of)
 def test_examples_run(page, tmp_path):
     run_page(page, tmp_path)
 

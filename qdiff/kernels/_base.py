@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
 from typing import Annotated, Literal, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
 from pennylane.devices import Device
 from sklearn.utils import check_array
+from threadpoolctl import ThreadpoolController
 
 from qdiff._arrays import Array, Floats, TorchDevice, is_tensor, is_traced, namespace, to_numpy
 from qdiff._cuda import check_torch_device
@@ -23,6 +25,9 @@ Rows = Annotated[Array | ArrayLike, "rows features"]
 Theta = Array | ArrayLike | None
 
 REAL_TYPES = {"complex128": "float64", "complex64": "float32"}
+
+_FEW_ROWS, _FEW_WIRES = 1000, 10
+_thread_pools = cache(ThreadpoolController)
 
 
 class BaseKernel(Storable, TunableKernel):
@@ -76,7 +81,8 @@ class BaseKernel(Storable, TunableKernel):
             if Y is not None or theta is not None:
                 raise ValueError("eval_gradient=True takes neither Y nor theta.")
             rows = check_array(X, dtype=np.float64)
-            return self(rows), self._gradient(rows)
+            with _blas_threads_for(len(rows), self.count_wires(rows.shape[1])):
+                return self(rows), self._gradient(rows)
         return self._evaluate(*self._checked(X, Y, theta))
 
     def diag(self, X: Rows) -> Floats:
@@ -173,6 +179,15 @@ def as_given(result: Array, X: Array, *others: Array | None) -> Array:
     if is_tensor(result) and any(map(is_tensor, (X, *others))):
         return result.float() if is_tensor(X) and X.itemsize < 8 else result
     return to_numpy(result)
+
+
+def _blas_threads_for(n_rows: int, n_wires: int) -> AbstractContextManager:
+    """One thread for the small matrices of a Gaussian process.
+
+    Its Cholesky factor leaves SciPy's threads spinning, and NumPy's would wait for their cores.
+    """
+    is_small = n_rows <= _FEW_ROWS and n_wires <= _FEW_WIRES
+    return _thread_pools().limit(limits=1, user_api="blas") if is_small else nullcontext()
 
 
 def _check_rows(X: Rows, Y: Rows | None) -> tuple[Array, Array | None]:

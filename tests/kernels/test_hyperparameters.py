@@ -8,6 +8,7 @@ from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessR
 from sklearn.gaussian_process.kernels import WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from qdiff import CovariantMap, FeatureMap, FidelityKernel, Noise, ProjectedKernel, TableMap, ZZMap
 
@@ -26,6 +27,14 @@ def test_the_gradient_is_that_of_torch(rng, kind):
     expected = torch.autograd.functional.jacobian(lambda t: kernel(X, theta=t), torch.tensor(theta))
     assert np.array_equal(gram, kernel(X))
     np.testing.assert_allclose(gradient, expected, atol=1e-7)
+
+
+def test_the_gradient_leaves_the_number_of_threads_as_it_was(rng):
+    kernel = FidelityKernel(TableMap(theta=np.zeros(2)))
+    with threadpool_limits(2, user_api="blas"):
+        kernel(rng.normal(size=(5, 2)), eval_gradient=True)
+        pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
+    assert {pool["num_threads"] for pool in pools} == {2}
 
 
 def test_positive_parameters_are_trained_by_their_logarithm(rng):
