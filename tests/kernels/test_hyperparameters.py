@@ -32,9 +32,11 @@ def test_the_gradient_is_that_of_torch(rng, kind):
 def test_the_gradient_leaves_the_number_of_threads_as_it_was(rng):
     kernel = FidelityKernel(TableMap(theta=np.zeros(2)))
     with threadpool_limits(2, user_api="blas"):
+        before = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
         kernel(rng.normal(size=(5, 2)), eval_gradient=True)
-        pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
-    assert {pool["num_threads"] for pool in pools} == {2}
+        after = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
+    assert 2 in before.values()
+    assert before.items() <= after.items()
 
 
 def test_positive_parameters_are_trained_by_their_logarithm(rng):
